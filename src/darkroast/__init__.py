@@ -1,0 +1,29 @@
+"""Run, train and serve Caffe and Darknet models, unchanged, on PyTorch."""
+
+from importlib import import_module
+from typing import Any
+
+from darkroast.errors import DamagedImage, DarkroastError
+
+__version__ = "0.1.0"
+
+# Imported on first use: data workers and `darkroast --help` must start without torch.
+_HOMES = {
+    "Model": "darkroast.model",
+    "load": "darkroast.model",
+    "read_image": "darkroast.formats.images",
+    "train": "darkroast.jobs.train",
+}
+
+__all__ = ["DamagedImage", "DarkroastError", "__version__"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'darkroast' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,51 @@
+"""Arguments and options that several commands share."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A prototxt or a cfg.")]
+WeightsArgument = Annotated[
+    Path, typer.Argument(metavar="WEIGHTS", help="A caffemodel or a .weights file.")
+]
+DataOption = Annotated[Path | None, typer.Option(metavar="X.data", help="Darknet's .data file.")]
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+WorkersOption = Annotated[
+    int | None, typer.Option(min=0, help="Processes that read data; 0 reads in this one.")
+]
+SizeOption = Annotated[str | None, typer.Option(metavar="WxH", help="The net's input size.")]
+MaxBadOption = Annotated[
+    float, typer.Option(min=0, max=1, help="Stop when more than this share of the data is bad.")
+]
+StrictOption = Annotated[bool, typer.Option("--strict", help="Stop at the first bad sample.")]
+AllowPythonOption = Annotated[
+    bool, typer.Option("--allow-python", help="Let the net import its Python layers.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    """Read WxH, or one number for a square."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"([1-9]\d{0,5})(?:[xX]([1-9]\d{0,5}))?", text.strip())
+    if not match:
+        raise typer.BadParameter(f"{text!r} is not a size; write WIDTHxHEIGHT, as in 416x320")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_finite(value), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity: they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""Sources, sample order, the worker pool and quarantine, without torch."""

@@ -1,0 +1,61 @@
+"""What a data set gives the loader. It is sent to workers, so its module must not import torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast import rng
+
+Record = TypeVar("Record")
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Draw(Generic[Record]):
+    """The good record at one position of the sample stream."""
+
+    record: Record
+    index: int
+    seed: int
+    position: int
+    # another(k), for k = 1, 2, ...: further good records for this sample, as mosaic needs.
+    another: Callable[[int], Record]
+
+    def generator(self, purpose: str = "augment") -> np.random.Generator:
+        return rng.generator(self.seed, purpose, self.position)
+
+
+class Dataset(ABC, Generic[Record]):
+    """Numbered records. Files are opened on first use, which is inside a worker."""
+
+    source: str  # the list, folder or database, as messages should name it
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def name(self, index: int) -> str:
+        """Return the record's path or key, without reading the record."""
+
+    @abstractmethod
+    def read(self, index: int) -> Record:
+        """Read, decode and validate a record, or raise `BadSample`."""
+
+    @abstractmethod
+    def assemble(self, draws: Sequence[Draw[Record]], iteration: int) -> Arrays:
+        """Augment and stack the records: a pure function of the draws and the iteration."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A data set and the way that batches are drawn from it."""
+
+    dataset: Dataset[Any]
+    batch_size: int
+    shuffle: bool = False
+    skip: int = 0  # samples passed over at the start
+    once: bool = False  # stop after the last record instead of starting again

@@ -1,0 +1,123 @@
+"""The sample stream: which record stands at each position, whoever asks and in whatever order."""
+
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast import notices, rng
+from darkroast.data.dataset import Arrays, Draw, Feed
+from darkroast.data.worker import working_on
+from darkroast.errors import BadSample, DataError
+
+_RETRY_PAUSES = (0.0, 0.05)  # seconds before each further try of a read that failed
+_DRAWS_PER_SLOT = 200
+
+
+@dataclass(frozen=True)
+class BadRecord:
+    source: str
+    index: int
+    name: str
+    reason: str
+
+
+@dataclass
+class LoadedBatch:
+    arrays: Arrays = field(default_factory=dict)
+    count: int = 0  # of samples; under the batch size when bad records were left out
+    bad: list[BadRecord] = field(default_factory=list)
+    notices: list[notices.Notice] = field(default_factory=list)
+
+
+class SampleStream:
+    """Lives in a worker. With `replace_bad`, a bad record's slot takes the next keyed draw."""
+
+    def __init__(self, feed: Feed, seed: int, *, replace_bad: bool) -> None:
+        self.feed = feed
+        self.seed = seed
+        self.replace_bad = replace_bad
+        self._size = len(feed.dataset)
+        self._reasons: dict[int, str] = {}
+        self._order: tuple[int, NDArray[np.int64]] | None = None
+
+    def load(self, batch_number: int, iteration: int, fatal: dict[int, str]) -> LoadedBatch:
+        """`fatal` gives the reason for each record that is known to kill its reader."""
+        self._reasons.update(fatal)
+        start = self.feed.skip + batch_number * self.feed.batch_size
+        stop = start + self.feed.batch_size
+        positions = range(start, min(stop, self._size) if self.feed.once else stop)
+        batch = LoadedBatch()
+        with notices.collecting() as batch.notices:
+            draws = [draw for at in positions if (draw := self._draw(at, batch.bad))]
+            working_on(None)
+            if draws:
+                batch.arrays = self.feed.dataset.assemble(draws, iteration)
+        batch.count = len(draws)
+        return batch
+
+    def probe(self, index: int) -> None:
+        """Read one record alone, to see whether it is the one that kills its reader."""
+        self._read(index, [])
+
+    def index_at(self, position: int) -> int:
+        epoch, offset = divmod(position, self._size)
+        if not self.feed.shuffle:
+            return offset
+        if self._order is None or self._order[0] != epoch:
+            self._order = (epoch, rng.generator(self.seed, "order", epoch).permutation(self._size))
+        return int(self._order[1][offset])
+
+    def _draw(self, position: int, bad: list[BadRecord]) -> Draw[Any] | None:
+        index = self.index_at(position)
+        record = self._read(index, bad)
+        if record is None:
+            if not self.replace_bad:
+                return None
+            index, record = self._keyed_draw(position, bad, 0)
+        return Draw(record, index, self.seed, position, partial(self._another, position, bad))
+
+    def _another(self, position: int, bad: list[BadRecord], slot: int) -> Any:
+        record = self._keyed_draw(position, bad, slot)[1]
+        working_on(None)
+        return record
+
+    def _keyed_draw(self, position: int, bad: list[BadRecord], slot: int) -> tuple[int, Any]:
+        generator = rng.generator(self.seed, "draw", position, slot)
+        for attempt in range(_DRAWS_PER_SLOT):
+            index = int(generator.integers(self._size))
+            # After a run of failures the fault is no passing one, so waiting is no use.
+            record = self._read(index, bad, patient=attempt < 5)
+            if record is not None:
+                return index, record
+        raise DataError(
+            f"{_DRAWS_PER_SLOT} records in a row cannot be used, the last being "
+            f"{bad[-1].name}: {bad[-1].reason}",
+            file=self.feed.dataset.source,
+            fix="check the paths and labels that it holds",
+        )
+
+    def _read(self, index: int, bad: list[BadRecord], *, patient: bool = True) -> Any:
+        dataset = self.feed.dataset
+        if index not in self._reasons:
+            for pause in (*_RETRY_PAUSES, None) if patient else (None,):
+                working_on(index)
+                try:
+                    return dataset.read(index)
+                except BadSample as error:
+                    if pause is None:
+                        self._reasons[index] = _reason(error, dataset.name(index))
+                    else:
+                        time.sleep(pause)
+        bad.append(BadRecord(dataset.source, index, dataset.name(index), self._reasons[index]))
+        return None
+
+
+def _reason(error: BadSample, name: str) -> str:
+    """Keep the error's place where it adds to the record's name, as a label file's line does."""
+    if error.file in (None, name):
+        return error.cause
+    return f"{error.cause} ({error.file}{f':{error.line}' if error.line else ''})"

@@ -1,0 +1,125 @@
+"""Typed errors. Each names the file, the place in it, the cause and the fix."""
+
+import difflib
+import os
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from types import ModuleType
+
+
+class DarkroastError(Exception):
+    """The base of every error that darkroast raises on purpose."""
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        file: str | os.PathLike[str] | None = None,
+        line: int | None = None,
+        fix: str | None = None,
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.file = None if file is None else os.fspath(file)
+        self.line = line
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return describe(self.cause, self.file, self.line, self.fix)
+
+
+class UsageError(DarkroastError):
+    """The arguments of a call or command do not fit together."""
+
+
+class UnreadableFile(DarkroastError):
+    """A file is missing, or the system refuses to read it."""
+
+
+class WriteFailed(DarkroastError):
+    """A file could not be written. Whatever was there before is still whole."""
+
+
+class FormatError(DarkroastError):
+    """A file's bytes do not follow its format."""
+
+
+class DefinitionError(DarkroastError):
+    """A net or solver parses, but describes something that cannot run."""
+
+
+class WeightsError(DarkroastError):
+    """Weights do not fit the net."""
+
+
+class DataError(DarkroastError):
+    """A data set cannot be used."""
+
+
+class BadSample(DataError):
+    """One record cannot be used. The rest of its data set may be fine."""
+
+
+class DamagedImage(BadSample):
+    """A file is not an image, or has lost picture data."""
+
+
+class TrainingError(DarkroastError):
+    """A run cannot start or go on."""
+
+
+class DeviceError(DarkroastError):
+    """A device is missing, full or faulty."""
+
+
+class MissingExtra(DarkroastError):
+    """A feature needs an optional package."""
+
+
+class ManyErrors(DefinitionError):
+    """Several mistakes, found in one pass."""
+
+    def __init__(self, errors: Sequence[DarkroastError]) -> None:
+        super().__init__(f"{len(errors)} problems", file=errors[0].file)
+        self.args = (errors,)
+        self.errors = list(errors)
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.cause}:", *map(str, self.errors)])
+
+
+def raise_all(errors: Sequence[DarkroastError]) -> None:
+    """Raise the errors together, if there are any."""
+    if errors:
+        raise errors[0] if len(errors) == 1 else ManyErrors(errors)
+
+
+def describe(cause: str, file: str | None, line: int | None, fix: str | None) -> str:
+    """Return `file:line: cause`, with the fix on a line of its own."""
+    place = "" if file is None else f"{file}: " if line is None else f"{file}:{line}: "
+    return printable(place + cause) + (f"\n  fix: {printable(fix)}" if fix else "")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and stray bytes, so that users' text cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """Return the known name that `name` is most likely a slip for."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1, cutoff=0.7)
+    return by_folded[matches[0]] if matches else None
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional package, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtra(
+            f"{purpose} needs the package {module}, which did not import ({error})",
+            fix=f"install darkroast's '{extra}' extra: pip install '.[{extra}]' in its checkout",
+        ) from error

@@ -1,0 +1,1 @@
+"""The executor: layers wired by blob name."""

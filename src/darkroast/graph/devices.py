@@ -1,0 +1,60 @@
+"""Choosing a device, and the settings under which it gives the originals' numbers."""
+
+import ctypes
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+
+from darkroast.errors import DeviceError, UsageError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """Return the named device, or for None and "auto" the best one that works."""
+    if name is None or name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UsageError(f"{name!r} is not a device", fix="use auto, cpu, cuda or cuda:N") from None
+    try:
+        torch.ones(1, device=device).sum().item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise DeviceError(
+            f"the device {device} does not work: {str(error).splitlines()[0]}",
+            fix="use --device cpu, or --device auto",
+        ) from error
+    return device
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU, {torch.get_num_threads()} threads" if device.type == "cpu" else str(device)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+@contextmanager
+def faithful_arithmetic(device: torch.device) -> Iterator[None]:
+    """On CUDA, use true float32 (TF32 is off by 1e-3) and kernels that repeat their results."""
+    if device.type != "cuda":
+        yield
+        return
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stop glibc from returning blobs to the system, only to fault them in again next step."""
+    with suppress(OSError, AttributeError):  # not glibc
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

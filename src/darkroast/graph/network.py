@@ -1,0 +1,117 @@
+"""The executor: a torch module that runs nodes wired by blob name."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from darkroast.errors import DefinitionError
+from darkroast.graph.layer import Clock, Node, Shape
+from darkroast.graph.plan import Plan, Step, make_plan
+
+Observer = Callable[[Node, Sequence[Tensor], Sequence[Tensor]], None]
+
+
+class Network(nn.Module):
+    """Shapes are not fixed: `inputs` holds those declared, and any that fit the layers will do."""
+
+    _marker: Tensor  # follows .to(), so that a net without weights has a device too
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        inputs: Mapping[str, Shape],
+        outputs: Sequence[str],
+        source: Path | None = None,
+    ) -> None:
+        super().__init__()
+        self.nodes = list(nodes)
+        self.inputs = dict(inputs)
+        self.outputs = list(outputs)
+        self.source = source
+        self.clock = Clock()
+        self.layers = nn.ModuleList(node.layer for node in nodes)
+        self.register_buffer("_marker", torch.empty(0), persistent=False)
+        self._plans: dict[tuple[tuple[str, ...], tuple[str, ...], bool], Plan] = {}
+        for index, node in enumerate(nodes):
+            node.layer.clock = self.clock
+            node.layer.random_key = f"layer {index}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plans hold closures over this network's layers, which a copy must not call.
+        return {**self.__dict__, "_plans": {}}
+
+    @property
+    def device(self) -> torch.device:
+        return self._marker.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._marker.dtype
+
+    def forward(
+        self,
+        feed: Mapping[str, Tensor],
+        outputs: Sequence[str] | None = None,
+        observer: Observer | None = None,
+    ) -> dict[str, Tensor]:
+        """Run only what `outputs` need. An observer sees each node, unfused, after it has run."""
+        plan = self.plan(list(feed), outputs, optimise=observer is None)
+        values: list[Any] = [*feed.values(), *[None] * (plan.slot_count - len(feed))]
+        for step in plan.steps:
+            arguments = [values[slot] for slot in step.reads]
+            try:
+                result = step.kernel(*arguments)
+            except (RuntimeError, IndexError, ValueError, DefinitionError):
+                self._blame_shapes(step, arguments)
+                raise
+            results = (result,) if isinstance(result, Tensor) else result
+            for slot, value in zip(step.writes, results, strict=False):
+                values[slot] = value
+            if observer is not None:
+                observer(step.node, arguments, results)
+            for slot in step.releases:
+                values[slot] = None
+        return {name: values[slot] for name, slot in plan.results.items()}
+
+    def plan(
+        self, fed: Sequence[str], outputs: Sequence[str] | None = None, *, optimise: bool = True
+    ) -> Plan:
+        key = (tuple(fed), tuple(self.outputs if outputs is None else outputs), optimise)
+        if key not in self._plans:
+            self._plans[key] = make_plan(self.nodes, key[0], key[1], optimise=optimise)
+        return self._plans[key]
+
+    def walk_shapes(
+        self, inputs: Mapping[str, Shape] | None = None
+    ) -> Iterator[tuple[Node, list[Shape], list[Shape]]]:
+        """Yield each node with the shapes that it reads and writes, computing nothing."""
+        shapes = {**self.inputs, **(inputs or {})}
+        for node in self.nodes:
+            read = [shapes[name] for name in node.inputs]
+            written = self._output_shapes(node, read)
+            shapes.update(zip(node.outputs, written, strict=False))
+            yield node, read, written
+
+    def blob_shapes(self, inputs: Mapping[str, Shape] | None = None) -> dict[str, Shape]:
+        shapes = {**self.inputs, **(inputs or {})}
+        for node, _, written in self.walk_shapes(inputs):
+            shapes.update(zip(node.outputs, written, strict=False))
+        return shapes
+
+    def _output_shapes(self, node: Node, shapes: Sequence[Shape]) -> list[Shape]:
+        try:
+            return node.layer.output_shapes(shapes)
+        except DefinitionError as error:
+            if error.file is None and self.source is not None:
+                error.file, error.line = str(self.source), node.line
+            raise
+
+    def _blame_shapes(self, step: Step, arguments: Sequence[Tensor]) -> None:
+        """Raise the layer's own account of a failure, if its input shapes are the cause."""
+        try:
+            self._output_shapes(step.node, [tuple(tensor.shape) for tensor in arguments])
+        except DefinitionError as error:
+            raise error from None

@@ -1,0 +1,34 @@
+"""What `predict` finds in an image."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    class_id: int
+    name: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Detection(ClassScore):
+    box: tuple[float, float, float, float]  # left, top, width, height, in the image's pixels
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Holds one of `classes`, `detections`, `outputs` and `error`."""
+
+    image: str = ""
+    frame: int | None = None  # of a video
+    classes: list[ClassScore] | None = None
+    detections: list[Detection] | None = None
+    outputs: dict[str, Any] | None = None  # arrays, from a net that neither classifies nor detects
+    error: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        fields = {key: value for key, value in asdict(self).items() if value is not None}
+        if self.outputs is not None:
+            fields["outputs"] = {name: array.tolist() for name, array in self.outputs.items()}
+        return fields

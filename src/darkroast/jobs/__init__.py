@@ -1,0 +1,1 @@
+"""Whole jobs, as the command line, the server and Python programs start them."""

@@ -1,0 +1,7 @@
+"""Limits far above real use, so that absurd input is refused at once."""
+
+IMAGE_PIXELS = 2**28
+DEFINITION_BYTES = 32 * 2**20
+DEFINITION_NESTING = 64
+BLOB_ELEMENTS = 2**31 - 1
+BLOB_AXES = 32

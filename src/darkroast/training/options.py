@@ -1,0 +1,37 @@
+"""What a user may choose about a run, beyond what the solver or cfg says."""
+
+from dataclasses import dataclass
+
+from darkroast.data.quarantine import DEFAULT_MAX_BAD
+from darkroast.data.worker import DEFAULT_TIMEOUT
+from darkroast.files import StrPath
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    data: StrPath | None = None  # Darknet's .data file
+    weights: StrPath | None = None  # to fine-tune from
+    resume: bool | StrPath = False  # True takes the newest whole snapshot
+    out: StrPath | None = None
+    max_iter: int | None = None
+    seed: int | None = None
+    workers: int | None = None
+    device: str | None = None
+    keep: int | None = None  # snapshots
+    max_bad: float = DEFAULT_MAX_BAD
+    strict: bool = False
+    read_timeout: float = DEFAULT_TIMEOUT  # seconds on one record before its reader counts as hung
+    clear: bool = False  # start at iteration 0 whatever Darknet weights say
+    allow_python: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions:
+    data: StrPath | None = None
+    iterations: int | None = None  # batches; by default the whole set, once
+    size: tuple[int, int] | None = None  # width and height of the net's input
+    workers: int | None = None
+    device: str | None = None
+    max_bad: float = DEFAULT_MAX_BAD
+    strict: bool = False
+    allow_python: bool = False

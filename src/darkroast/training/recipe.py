@@ -1,0 +1,137 @@
+"""What a front end tells the training loop. The loop never asks which format it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darkroast.data.dataset import Feed
+from darkroast.graph.network import Network
+from darkroast.training.update_rules import UpdateRule
+
+Scores = dict[str, Any]  # numbers by name, ready for JSON; lists and mappings are not charted
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The arrays of all feeds at one batch number, on the network's device."""
+
+    tensors: Mapping[str, Tensor]
+    count: int  # of samples in the first feed
+    number: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One forward pass. Both numbers are means over the batch, so that a batch can be split."""
+
+    objective: Tensor  # what backward runs on
+    loss: Tensor  # what the original prints
+    extras: Mapping[str, Tensor] = field(default_factory=dict)  # further scalars to display
+
+
+@dataclass(frozen=True)
+class Schedule:
+    max_iter: int
+    batch_size: int  # samples in one forward pass
+    accumulation: int = 1  # forward passes in one update
+    display: int = 20  # iterations between lines of the log
+    smoothing: int = 1  # iterations that the displayed loss is averaged over
+
+
+class Occasion(Enum):
+    SCHEDULED = "scheduled"
+    INTERRUPTED = "interrupted"
+    BEST = "best"
+    FINAL = "final"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The files of one snapshot, in the original's formats, weights first."""
+
+    stem: str  # darkroast's own resume state goes in STEM.resume
+    writers: Mapping[Path, Callable[[BinaryIO], None]]
+
+
+class Evaluation(ABC):
+    """A pass over validation data. Bad records are left out, so a batch may be short."""
+
+    name: str
+    network: Network
+    feeds: Sequence[Feed]
+    best_by: str | None = None  # a score; its highest value so far earns an `Occasion.BEST`
+
+    @abstractmethod
+    def batch_numbers(self, iteration: int) -> range: ...
+
+    @abstractmethod
+    def score(self, batches: Iterable[Batch]) -> Scores:
+        """Called without gradients. It leaves the training network in training mode."""
+
+
+class Recipe(ABC):
+    """Iterations count finished updates: the first step runs at iteration 0."""
+
+    definition: Path  # the solver or cfg
+    network: Network  # on the device, in training mode
+    rule: UpdateRule
+    schedule: Schedule
+    feeds: Sequence[Feed]
+    evaluations: Sequence[Evaluation]
+    seed: int
+    folder: Path  # of snapshots, logs and the report
+    prefix: str  # every snapshot's stem starts with it and an underscore
+    first_iteration: int = 0
+    # Whether `restore` can bring back all weights and history. If not, STEM.resume holds them.
+    originals_hold_history: bool = True
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Outcome: ...
+
+    @abstractmethod
+    def rate(self, iteration: int) -> float: ...
+
+    @abstractmethod
+    def evaluation_due(self, iteration: int) -> bool: ...
+
+    @abstractmethod
+    def snapshot_due(self, iteration: int) -> bool: ...
+
+    @abstractmethod
+    def snapshots(self, iteration: int, occasion: Occasion) -> Sequence[Snapshot]:
+        """Return what to write. A stem may repeat from call to call, as Darknet's `_last` does."""
+
+    @abstractmethod
+    def restore(self, path: Path) -> int:
+        """Load a solverstate or weights file, and return its iteration."""
+
+    @abstractmethod
+    def original_snapshots(self) -> list[Path]:
+        """Return the files in `folder` that `restore` could take, newest first."""
+
+    def split(self, batch: Batch, start: int, stop: int) -> Batch | None:
+        """Return some samples of a batch that does not fit in memory, or None if it cannot be."""
+        tensors = batch.tensors
+        if not tensors or any(t.shape[:1] != (batch.count,) for t in tensors.values()):
+            return None
+        return Batch(
+            {name: t[start:stop] for name, t in tensors.items()}, stop - start, batch.number
+        )
+
+    def after_update(self, iteration: int, loss: float) -> None:  # noqa: B027
+        """For state of the recipe's own, such as averaged weights."""
+
+    def state(self) -> dict[str, Tensor]:
+        """Return the live tensors of that state. The loop saves and restores them in place."""
+        return {}
+
+    def preview(self, batch: Batch) -> NDArray[np.uint8] | None:
+        """Return an RGB picture of a training batch, for the report."""
+        return None
