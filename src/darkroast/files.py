@@ -4,6 +4,8 @@ import errno
 import json
 import os
 import stat
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -143,6 +145,13 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def anonymous_file() -> BinaryIO:
+    """Return a scratch file with no name. On Linux it is in memory, so a full disk is no harm."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("darkroast"), "w+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def write_text(path: StrPath, text: str) -> None:

@@ -1,0 +1,27 @@
+"""Image files, decoded strictly: one that has lost picture data is refused, with the reason."""
+
+from darkroast.formats.images.decoding import (
+    decode_as_stored,
+    decode_image,
+    image_size,
+    read_image,
+    read_image_file,
+)
+from darkroast.formats.images.headers import Header, read_header
+from darkroast.formats.images.names import is_image_name, list_images
+from darkroast.formats.images.opencv import Pixels, encode_image, resize_image
+
+__all__ = [
+    "Header",
+    "Pixels",
+    "decode_as_stored",
+    "decode_image",
+    "encode_image",
+    "image_size",
+    "is_image_name",
+    "list_images",
+    "read_header",
+    "read_image",
+    "read_image_file",
+    "resize_image",
+]

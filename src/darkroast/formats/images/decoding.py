@@ -1,0 +1,68 @@
+"""From a file or its bytes to pixels."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from darkroast import files, limits
+from darkroast.errors import DamagedImage, FormatError, UnreadableFile
+from darkroast.files import StrPath
+from darkroast.formats.images import exif, jpeg, opencv, png
+from darkroast.formats.images.headers import Header, read_header
+from darkroast.formats.images.opencv import Mode, Pixels
+
+_FILE_BYTES = 8 * limits.IMAGE_PIXELS  # four uncompressed channels of 16 bits
+
+
+def read_image(path: StrPath, *, gray: bool = False) -> Pixels:
+    """Return upright RGB pixels, HxWx3 (HxW with `gray`), or raise `DamagedImage`."""
+    with _naming(path):
+        return decode_image(read_image_file(path), gray=gray)
+
+
+def decode_image(data: bytes, *, gray: bool = False) -> Pixels:
+    """Like `read_image`. Alpha is dropped, 16 bits become 8, and an animation gives one frame."""
+    data = bytes(data)
+    header = read_header(data)
+    return exif.turn_upright(_decode(data, header, "gray" if gray else "rgb"), header.orientation)
+
+
+def decode_as_stored(data: bytes) -> Pixels:
+    """Return HxWxC grey, RGB or RGBA as the file has it, unturned: how Caffe decodes a Datum."""
+    pixels = _decode(data, read_header(data), "stored")
+    return pixels.reshape(*pixels.shape[:2], -1)
+
+
+def image_size(path: StrPath) -> tuple[int, int]:
+    """Return the width and height that `read_image` would give, without decoding."""
+    with _naming(path):
+        return read_header(read_image_file(path)).size
+
+
+def read_image_file(path: StrPath) -> bytes:
+    """Return the undecoded bytes. A file that cannot be read is a `DamagedImage` too."""
+    try:
+        return files.read_bytes(path, limit=_FILE_BYTES)
+    except (UnreadableFile, FormatError) as error:
+        raise DamagedImage(error.cause, file=path, fix=error.fix) from error
+
+
+def _decode(data: bytes, header: Header, mode: Mode) -> Pixels:
+    if header.format == "JPEG":
+        return jpeg.decode(data, mode, header.channels or 3)
+    if header.format != "PNG":
+        return opencv.decode(data, mode, header.format)[0]
+    pixels, complaints = opencv.decode(png.verified_picture(data), mode, "PNG")
+    if any("incorrect data check" in complaint for complaint in complaints):
+        raise DamagedImage("is a damaged PNG: its pixels fail their zlib checksum")
+    return pixels
+
+
+@contextmanager
+def _naming(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except DamagedImage as error:
+        error.file = os.fspath(path)
+        error.fix = error.fix or "replace it with a good copy"
+        raise

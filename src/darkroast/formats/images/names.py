@@ -1,0 +1,54 @@
+"""Finding image files by name."""
+
+import os
+from pathlib import Path
+
+from darkroast.errors import UnreadableFile
+from darkroast.files import StrPath
+from darkroast.formats.images.signatures import format_of
+
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".avif", ".jp2"),
+    *(".bmp", ".dib", ".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm", ".pam", ".ras"),
+)
+
+
+def is_image_name(name: StrPath) -> bool:
+    return os.fspath(name).lower().endswith(_SUFFIXES)
+
+
+def list_images(folder: StrPath, *, recursive: bool = True) -> list[Path]:
+    """Return the images in a folder, sorted, less hidden ones such as macOS's `._photo.jpg`.
+
+    A file with no image's suffix counts if it starts as an image does.
+    """
+    found: list[str] = []
+    _collect(os.fspath(folder), recursive, found, set())
+    return list(map(Path, sorted(found)))
+
+
+def _collect(folder: str, recursive: bool, found: list[str], above: set[str]) -> None:
+    real = os.path.realpath(folder)
+    if real in above:  # a link to a folder that holds it
+        return
+    try:
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+    except OSError as error:
+        raise UnreadableFile(f"cannot be listed: {error.strerror}", file=folder) from error
+    for entry in entries:
+        if os.path.isdir(entry):  # noqa: PTH112 (never raises)
+            if recursive:
+                _collect(entry.path, recursive, found, above | {real})
+        elif is_image_name(entry.name) or _starts_as_image(entry.path):
+            found.append(entry.path)
+
+
+def _starts_as_image(path: str) -> bool:
+    if path.endswith((".txt", ".xml", ".json")) or not os.path.isfile(path):  # noqa: PTH113
+        return False  # labels lie beside images, and are too many to open
+    try:
+        with Path(path).open("rb") as stream:
+            return format_of(stream.read(32)) is not None
+    except OSError:
+        return False

@@ -1,0 +1,108 @@
+"""OpenCV's codecs, imported on first use and kept off stderr."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast.errors import DamagedImage, UsageError
+from darkroast.files import anonymous_file
+
+Pixels = NDArray[np.uint8]
+Mode = Literal["rgb", "gray", "stored"]
+
+_STDERR = 2
+_ONE_LISTENER = threading.Lock()
+_CODEC_LINE = re.compile(
+    rb"^(?:libpng |Corrupt JPEG|Premature end|Invalid SOS|Inconsistent progression|"
+    rb"Unknown Adobe|Warning: unknown JFIF|Application transferred).*\n?",
+    re.MULTILINE,
+)
+
+
+def decode(data: bytes, mode: Mode, kind: str) -> tuple[Pixels, list[str]]:
+    """Return the pixels as they lie in the file, and whatever the codec complained of."""
+    import cv2
+
+    flags = {"rgb": cv2.IMREAD_COLOR, "gray": cv2.IMREAD_GRAYSCALE, "stored": cv2.IMREAD_UNCHANGED}
+    with _ONE_LISTENER, _codec_complaints() as complaints:
+        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        try:
+            pixels: NDArray[Any] | None = cv2.imdecode(
+                np.frombuffer(data, np.uint8), flags[mode] | cv2.IMREAD_IGNORE_ORIENTATION
+            )
+        except cv2.error:
+            pixels = None
+        finally:
+            cv2.utils.logging.setLogLevel(level)
+    if pixels is None:
+        detail = f" ({complaints[-1]})" if complaints else ""
+        raise DamagedImage(f"is a {kind} file that is damaged or cut short{detail}")
+    if pixels.dtype == np.uint16:
+        pixels = (pixels >> 8).astype(np.uint8)
+    if pixels.dtype != np.uint8:
+        raise DamagedImage(f"is a {kind} file of {pixels.dtype} samples, not of 8 or 16 bits")
+    return _swap_red_and_blue(pixels), complaints
+
+
+def encode_image(pixels: Pixels, suffix: str, *, quality: int = 95) -> bytes:
+    """Return RGB or grey pixels as the bytes of a file such as `png` or `.jpg`."""
+    import cv2
+
+    suffix = "." + suffix.lstrip(".").lower()
+    if not (suffix[1:].isascii() and suffix[1:].isalnum() and cv2.haveImageWriter(suffix)):
+        raise UsageError(f"images cannot be written as '{suffix[1:]}'", fix="choose png or jpg")
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix in (".jpg", ".jpeg") else []
+    with suppress(cv2.error):
+        written, data = cv2.imencode(suffix, _swap_red_and_blue(pixels), options)
+        if written:
+            return data.tobytes()
+    raise DamagedImage(f"is of a size or depth that a {suffix} file cannot hold")
+
+
+def resize_image(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """Stretch to (width, height) bilinearly, as Caffe does."""
+    if pixels.shape[1::-1] == size:
+        return pixels
+    import cv2
+
+    return np.asarray(cv2.resize(pixels, size), np.uint8)
+
+
+def _swap_red_and_blue(pixels: Pixels) -> Pixels:
+    import cv2
+
+    if pixels.ndim == 2 or pixels.shape[2] < 3:
+        return pixels
+    code = cv2.COLOR_BGR2RGB if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA
+    return np.asarray(cv2.cvtColor(pixels, code), np.uint8)
+
+
+@contextmanager
+def _codec_complaints() -> Iterator[list[str]]:
+    """libpng and libjpeg write straight to stderr. What other threads write there is passed on."""
+    complaints: list[str] = []
+    with ExitStack() as stack:
+        try:
+            real = stack.enter_context(os.fdopen(os.dup(_STDERR), "wb", buffering=0))
+            heard = stack.enter_context(anonymous_file())
+        except OSError:  # no stderr to protect
+            real = None
+        if real is None:
+            yield complaints
+            return
+        os.dup2(heard.fileno(), _STDERR)
+        try:
+            yield complaints
+        finally:
+            os.dup2(real.fileno(), _STDERR)
+            heard.seek(0)
+            text = heard.read()
+            complaints += [m.decode("ascii", "replace").strip() for m in _CODEC_LINE.findall(text)]
+            if rest := _CODEC_LINE.sub(b"", text):
+                real.write(rest)
