@@ -43,7 +43,7 @@ def test_a_damaged_file_is_refused_by_name_and_in_silence(case, tmp_path, capfd)
     ("name", "words"),
     [
         ("empty.jpg", "empty"),
-        ("all_zeros.jpg", "only zeros"),
+        ("all_zeros.jpg", "zeros"),
         ("html_page.jpg", "HTML"),
         ("json_error.png", "JSON"),
         ("lfs_pointer.jpg", "Git LFS"),

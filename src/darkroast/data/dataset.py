@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkroast import rng
+from darkroast.formats import images
 
 Record = TypeVar("Record")
 Arrays = dict[str, NDArray[Any]]
@@ -29,7 +30,7 @@ class Draw(Generic[Record]):
         return rng.generator(self.seed, purpose, self.position)
 
 
-class Dataset(ABC, Generic[Record]):
+class Catalog(ABC):
     """Numbered records. Files are opened on first use, which is inside a worker."""
 
     source: str  # the list, folder or database, as messages should name it
@@ -40,6 +41,14 @@ class Dataset(ABC, Generic[Record]):
     @abstractmethod
     def name(self, index: int) -> str:
         """Return the record's path or key, without reading the record."""
+
+    def picture(self, index: int) -> images.Pixels | None:
+        """Return what can be seen of a bad record, in RGB. It may raise `BadSample` instead."""
+        return images.salvage_image(images.read_image_file(self.name(index)))
+
+
+class Dataset(Catalog, Generic[Record]):
+    """Records that can be read, and assembled into batches."""
 
     @abstractmethod
     def read(self, index: int) -> Record:
@@ -59,3 +68,4 @@ class Feed:
     shuffle: bool = False
     skip: int = 0  # samples passed over at the start
     once: bool = False  # stop after the last record instead of starting again
+    variant: int = 0  # feeds of one run that differ in this get different random draws

@@ -1,6 +1,6 @@
 """Batches of a feed, loaded ahead by workers that may crash, hang or be killed."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple
 
 from darkroast.data.dataset import Feed
@@ -8,6 +8,7 @@ from darkroast.data.pool import WorkerPool
 from darkroast.data.stream import LoadedBatch, SampleStream
 from darkroast.data.worker import DEFAULT_TIMEOUT, Worker, WorkerLost
 from darkroast.errors import DataError
+from darkroast.formats.databases import DamagedDatabase
 
 _UNEXPLAINED_LOSSES = 8  # on one batch
 
@@ -45,7 +46,10 @@ class Loader:
             try:
                 return worker.call(SampleStream.load, *request, dict(self._fatal))
             except WorkerLost as lost:
-                if lost.item is not None and self._kills_alone(worker, lost.item):
+                if lost.item is not None and _kills(worker, SampleStream.probe, lost.item):
+                    if _kills(worker, SampleStream.name, lost.item):
+                        symptom = f"{lost.cause} on the way to record {lost.item}"
+                        raise DamagedDatabase.at(self.feed.dataset.source, symptom) from lost
                     self._fatal[lost.item] = lost.cause
                 elif (unexplained := unexplained + 1) == _UNEXPLAINED_LOSSES:
                     raise DataError(
@@ -54,14 +58,14 @@ class Loader:
                         fix="check the machine's free memory and disk; try fewer --workers",
                     ) from lost
 
-    @staticmethod
-    def _kills_alone(worker: Worker, index: int) -> bool:
-        """Twice, since a worker may be killed from outside while it holds a good record."""
-        for _ in range(2):
-            try:
-                worker.call(SampleStream.probe, index)
-            except WorkerLost as lost:
-                if lost.item == index:
-                    continue
-            return False
-        return True
+
+def _kills(worker: Worker, action: Callable[[SampleStream, int], object], index: int) -> bool:
+    """Try twice, since a worker may be killed from outside while it holds a good record."""
+    for _ in range(2):
+        try:
+            worker.call(action, index)
+        except WorkerLost as lost:
+            if lost.item == index:
+                continue
+        return False
+    return True

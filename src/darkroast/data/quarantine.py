@@ -1,5 +1,6 @@
 """The records that a job left out: each is named once, and too many stop the job."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from darkroast import files, notices
-from darkroast.data.stream import BadRecord
-from darkroast.errors import DataError, UnreadableFile
+from darkroast.data.stream import THUMBNAILS, BadRecord
+from darkroast.errors import DataError, UnreadableFile, WriteFailed
 
 DEFAULT_MAX_BAD = 0.1
 BAD_LIST, QUARANTINE_LOG = "bad.list", "quarantine.jsonl"
+THUMBNAIL_FOLDER = "thumbnails"
+_WARNINGS = 100  # then the files alone name them
 
 
 class TooManyBadSamples(DataError):
@@ -29,28 +32,39 @@ class Quarantine:
         self._max_bad = max_bad
         self._strict = strict
         self._indices: defaultdict[str, set[int]] = defaultdict(set)
-        self._named = (
-            {(e["source"], e["name"]) for e in read_quarantine(folder)} if folder else set()
-        )
+        earlier = read_quarantine(folder) if folder else []  # of a run that this one resumes
+        self._written = {(entry["source"], entry["name"]) for entry in earlier}
 
     def __len__(self) -> int:
         return sum(map(len, self._indices.values()))
 
     def add(self, records: Iterable[BadRecord], set_size: int, iteration: int | None) -> None:
         for record in records:
-            self._indices[record.source].add(record.index)
-            if (record.source, record.name) not in self._named:
-                self._named.add((record.source, record.name))
-                notices.warn(f"left out {record.name}: {record.reason}", file=record.source)
-                self._write(record, iteration)
+            if record.index not in self._indices[record.source]:
+                self._indices[record.source].add(record.index)
+                self._warn(record)
+            if self._folder and (record.source, record.name) not in self._written:
+                self._write(self._folder, record, iteration)
             self._check_limit(record, set_size)
 
-    def _write(self, record: BadRecord, iteration: int | None) -> None:
-        if self._folder is None:
-            return
-        entry = {**vars(record), "iteration": iteration}
-        files.append_line(self._folder / QUARANTINE_LOG, json.dumps(entry))
-        files.append_line(self._folder / BAD_LIST, record.name.replace("\n", "\\n"))
+    def _warn(self, record: BadRecord) -> None:
+        if self._folder is None or len(self) <= _WARNINGS:
+            notices.warn(f"left out {record.name}: {record.reason}", file=record.source)
+        elif len(self) == _WARNINGS + 1:
+            notices.warn(f"more samples are left out; {QUARANTINE_LOG} names them all")
+
+    def _write(self, folder: Path, record: BadRecord, iteration: int | None) -> None:
+        """On a full disk the record stays unwritten, and is tried when it is next met."""
+        entry = {**record.as_json(), "iteration": iteration}
+        if record.thumbnail and len(self._written) < THUMBNAILS:
+            name = f"{THUMBNAIL_FOLDER}/{hashlib.sha256(record.thumbnail).hexdigest()[:16]}.jpg"
+            with suppress(WriteFailed):
+                with files.atomic_write(folder / name) as stream:
+                    stream.write(record.thumbnail)
+                entry["thumbnail"] = name
+        if files.append_line(folder / QUARANTINE_LOG, json.dumps(entry)):
+            files.append_line(folder / BAD_LIST, record.name.replace("\n", "\\n"))
+            self._written.add((record.source, record.name))
 
     def _check_limit(self, record: BadRecord, set_size: int) -> None:
         count = len(self._indices[record.source])
@@ -70,6 +84,17 @@ class Quarantine:
 
 
 def read_quarantine(folder: Path) -> list[dict[str, Any]]:
+    try:
+        entries = files.read_json_lines(folder / QUARANTINE_LOG)
+    except UnreadableFile:
+        return []
+    texts = ("source", "name", "reason")
+    return [entry for entry in entries if all(isinstance(entry.get(key), str) for key in texts)]
+
+
+def read_thumbnail(folder: Path, entry: dict[str, Any]) -> bytes | None:
+    """Return the JPEG of an entry of `read_quarantine`, if it has one."""
+    name = Path(str(entry.get("thumbnail"))).name
     with suppress(UnreadableFile):
-        return files.read_json_lines(folder / QUARANTINE_LOG)
-    return []
+        return files.read_bytes(folder / THUMBNAIL_FOLDER / name)
+    return None

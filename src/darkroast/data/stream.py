@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darkroast import notices, rng
+from darkroast import rng
 from darkroast.data.dataset import Arrays, Draw, Feed
 from darkroast.data.worker import working_on
 from darkroast.errors import BadSample, DataError
+from darkroast.formats import images
+from darkroast.notices import Notice, collecting
 
-_RETRY_PAUSES = (0.0, 0.05)  # seconds before each further try of a read that failed
+_RETRY_PAUSE = 0.05  # seconds before the third try of a read
+_SECONDS_BETWEEN_PAUSES = 1.0  # so that many bad records do not slow a run down
+_THUMBNAIL_SIDE = 96
+THUMBNAILS = 100  # at most
 _DRAWS_PER_SLOT = 200
 
 
@@ -23,6 +28,10 @@ class BadRecord:
     index: int
     name: str
     reason: str
+    thumbnail: bytes | None = field(default=None, compare=False, repr=False)  # a JPEG
+
+    def as_json(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("source", "index", "name", "reason")}
 
 
 @dataclass
@@ -30,7 +39,7 @@ class LoadedBatch:
     arrays: Arrays = field(default_factory=dict)
     count: int = 0  # of samples; under the batch size when bad records were left out
     bad: list[BadRecord] = field(default_factory=list)
-    notices: list[notices.Notice] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
 
 class SampleStream:
@@ -38,20 +47,22 @@ class SampleStream:
 
     def __init__(self, feed: Feed, seed: int, *, replace_bad: bool) -> None:
         self.feed = feed
-        self.seed = seed
+        self.seed = rng.derive_seed(seed, "feed", feed.variant) if feed.variant else seed
         self.replace_bad = replace_bad
         self._size = len(feed.dataset)
-        self._reasons: dict[int, str] = {}
+        self._fatal: dict[int, str] = {}
+        self._failed: set[int] = set()
+        self._next_pause = 0.0
         self._order: tuple[int, NDArray[np.int64]] | None = None
 
     def load(self, batch_number: int, iteration: int, fatal: dict[int, str]) -> LoadedBatch:
         """`fatal` gives the reason for each record that is known to kill its reader."""
-        self._reasons.update(fatal)
+        self._fatal = fatal
         start = self.feed.skip + batch_number * self.feed.batch_size
         stop = start + self.feed.batch_size
         positions = range(start, min(stop, self._size) if self.feed.once else stop)
         batch = LoadedBatch()
-        with notices.collecting() as batch.notices:
+        with collecting() as batch.notices:
             draws = [draw for at in positions if (draw := self._draw(at, batch.bad))]
             working_on(None)
             if draws:
@@ -62,6 +73,10 @@ class SampleStream:
     def probe(self, index: int) -> None:
         """Read one record alone, to see whether it is the one that kills its reader."""
         self._read(index, [])
+
+    def name(self, index: int) -> str:
+        working_on(index)
+        return self.feed.dataset.name(index)
 
     def index_at(self, position: int) -> int:
         epoch, offset = divmod(position, self._size)
@@ -87,10 +102,9 @@ class SampleStream:
 
     def _keyed_draw(self, position: int, bad: list[BadRecord], slot: int) -> tuple[int, Any]:
         generator = rng.generator(self.seed, "draw", position, slot)
-        for attempt in range(_DRAWS_PER_SLOT):
+        for _ in range(_DRAWS_PER_SLOT):
             index = int(generator.integers(self._size))
-            # After a run of failures the fault is no passing one, so waiting is no use.
-            record = self._read(index, bad, patient=attempt < 5)
+            record = self._read(index, bad)
             if record is not None:
                 return index, record
         raise DataError(
@@ -100,20 +114,44 @@ class SampleStream:
             fix="check the paths and labels that it holds",
         )
 
-    def _read(self, index: int, bad: list[BadRecord], *, patient: bool = True) -> Any:
+    def _read(self, index: int, bad: list[BadRecord]) -> Any:
+        """A record that failed before is still tried, so that one that has recovered is used."""
         dataset = self.feed.dataset
-        if index not in self._reasons:
-            for pause in (*_RETRY_PAUSES, None) if patient else (None,):
-                working_on(index)
-                try:
-                    return dataset.read(index)
-                except BadSample as error:
-                    if pause is None:
-                        self._reasons[index] = _reason(error, dataset.name(index))
-                    else:
-                        time.sleep(pause)
-        bad.append(BadRecord(dataset.source, index, dataset.name(index), self._reasons[index]))
+        if index in self._fatal:
+            bad.append(BadRecord(dataset.source, index, self.name(index), self._fatal[index]))
+            return None
+        failures = 0
+        while True:
+            working_on(index)
+            try:
+                return dataset.read(index)
+            except BadSample as error:
+                failure = error
+            except MemoryError:
+                failure = BadSample("there is not enough memory to decode it")
+            failures += 1
+            if not self._worth_another_try(index, failures):
+                break
+        name = dataset.name(index)
+        shown = index not in self._failed and len(self._failed) < THUMBNAILS
+        thumbnail = self._thumbnail(index) if shown else None
+        self._failed.add(index)
+        bad.append(BadRecord(dataset.source, index, name, _reason(failure, name), thumbnail))
         return None
+
+    def _worth_another_try(self, index: int, failures: int) -> bool:
+        if failures == 2 and index not in self._failed and time.monotonic() >= self._next_pause:
+            time.sleep(_RETRY_PAUSE)
+            self._next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
+            return True
+        return failures == 1
+
+    def _thumbnail(self, index: int) -> bytes | None:
+        try:
+            pixels = self.feed.dataset.picture(index)
+        except (BadSample, MemoryError):
+            return None
+        return None if pixels is None else images.encode_thumbnail(pixels, _THUMBNAIL_SIDE)
 
 
 def _reason(error: BadSample, name: str) -> str:

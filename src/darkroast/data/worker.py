@@ -7,26 +7,29 @@ It is started afresh, neither forked (unsafe beside threads and CUDA) nor throug
 import fcntl
 import mmap
 import os
-import pickle
+import resource
 import signal
 import socket
 import struct
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from darkroast.data.channel import receive, send
 from darkroast.errors import DarkroastError, DataError
+from darkroast.files import anonymous_file
 
 Result = TypeVar("Result")
 
 DEFAULT_TIMEOUT = 60.0
 _START_TIMEOUT = 120.0
-_LENGTH = struct.Struct("<Q")
 _PROGRESS = struct.Struct("<Qq")  # a count of reports, and the item in hand or -1
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 _SINGLE_THREADED = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
 )
@@ -49,6 +52,12 @@ def working_on(item: int | None) -> None:
         _PROGRESS.pack_into(_progress, 0, _reports, -1 if item is None else item)
 
 
+def still_working() -> None:
+    """In a worker, give a sign of life during a long job on the same item."""
+    if _progress is not None:
+        working_on(_PROGRESS.unpack_from(_progress)[1])
+
+
 class Worker:
     """Holds a copy of `state` in a child, which starts on the first call and after each loss."""
 
@@ -65,15 +74,16 @@ class Worker:
             if self._closed:
                 raise DataError("the data worker was closed")
             fresh = self._child is None
-            child = self._child = self._child or _Child()
+            child = self._child = self._child or _Child.start()
         try:
             if fresh:
-                child.ask(self._state, _START_TIMEOUT)
-            result: Result = child.ask((function, arguments), self._timeout)
-        except (WorkerLost, KeyboardInterrupt):
+                _result(child.ask(self._state, _START_TIMEOUT))
+            reply = child.ask((function, arguments), self._timeout)
+        except BaseException:  # the child is dead, or out of step with this side
             self._child = None
             child.release()
             raise
+        result: Result = _result(reply)
         return result
 
     def interrupt(self) -> None:
@@ -97,43 +107,53 @@ class InlineWorker(Worker):
         return function(self._state, *arguments)
 
 
+def _result(reply: tuple[bool, Any]) -> Any:
+    succeeded, value = reply
+    if not succeeded:
+        raise value
+    return value
+
+
+@dataclass
 class _Child:
-    def __init__(self) -> None:
-        self.channel, far_end = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
-        shared = _anonymous_file()
-        os.ftruncate(shared, _PROGRESS.size)
-        self._progress = mmap.mmap(shared, _PROGRESS.size)
-        _PROGRESS.pack_into(self._progress, 0, 0, -1)
-        passed = (far_end.detach(), lifeline, shared)
-        search_path = os.pathsep.join(filter(None, sys.path))
+    process: subprocess.Popen[bytes]
+    channel: socket.socket
+    _progress: mmap.mmap
+    _resources: ExitStack
+
+    @classmethod
+    def start(cls) -> "_Child":
         try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as w; w.serve{passed}"],
-                stdin=subprocess.DEVNULL,
-                pass_fds=passed,
-                env={**os.environ, **_SINGLE_THREADED, "PYTHONPATH": search_path},
-                start_new_session=True,  # Ctrl-C is for the parent, which may want one more batch
-            )
-        finally:
-            for descriptor in passed:
-                os.close(descriptor)
+            with ExitStack() as kept, ExitStack() as handed_over:
+                channel, far_end = socket.socketpair()
+                kept.enter_context(channel)
+                handed_over.enter_context(far_end)
+                lifeline, our_end = os.pipe()
+                kept.callback(os.close, our_end)
+                handed_over.callback(os.close, lifeline)
+                shared = handed_over.enter_context(anonymous_file())
+                shared.write(_PROGRESS.pack(0, -1))
+                progress = kept.enter_context(mmap.mmap(shared.fileno(), _PROGRESS.size))
+                process = _spawn((far_end.fileno(), lifeline, shared.fileno()))
+                return cls(process, channel, progress, kept.pop_all())
+        except OSError as error:
+            raise DataError(
+                f"a process to read data could not be started: {error.strerror or error}",
+                fix="free some memory, raise the limit on processes or files, or use --workers 0",
+            ) from error
 
     def ask(self, message: object, timeout: float) -> Any:
         self.channel.settimeout(timeout)
         try:
-            _send(self.channel, message)
+            send(self.channel, message)
             self._wait_while_it_works()
-            succeeded, value = _receive(self.channel)
+            return receive(self.channel)
         except TimeoutError:
             raise self._lost(f"hung for {timeout:g} s") from None
         except (EOFError, OSError):
             status = self.process.wait()
-            ending = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            ending = _SIGNAL_NAMES.get(-status, f"exit status {status}")
             raise self._lost(f"crashed ({ending})") from None
-        if not succeeded:
-            raise value
-        return value
 
     def _wait_while_it_works(self) -> None:
         while True:
@@ -155,60 +175,35 @@ class _Child:
     def release(self) -> None:
         self.process.kill()
         self.process.wait()
-        self.channel.close()
-        self._progress.close()
-        os.close(self._lifeline)
+        self._resources.close()
 
 
-def _anonymous_file() -> int:
-    if sys.platform == "linux" and hasattr(os, "memfd_create"):
-        return os.memfd_create("progress")  # works on a full disk too
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
-def _send(channel: socket.socket, message: object) -> None:
-    """Arrays travel beside the pickle, uncopied. Only this process and its child hold the ends."""
-    buffers: list[pickle.PickleBuffer] = []
-    body = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
-    parts = [memoryview(body), *(buffer.raw() for buffer in buffers)]
-    channel.sendall(struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
-    for part in filter(len, parts):
-        channel.sendall(part)
-
-
-def _receive(channel: socket.socket) -> Any:
-    (count,) = _LENGTH.unpack(_read_exactly(channel, _LENGTH.size))
-    lengths = struct.unpack(f"<{count}Q", _read_exactly(channel, count * _LENGTH.size))
-    body, *buffers = (_read_exactly(channel, length) for length in lengths)
-    return pickle.loads(body, buffers=buffers)
-
-
-def _read_exactly(channel: socket.socket, length: int) -> bytearray:
-    data = bytearray(length)
-    rest = memoryview(data)
-    while rest:
-        received = channel.recv_into(rest)
-        if not received:
-            raise EOFError
-        rest = rest[received:]
-    return data
+def _spawn(descriptors: tuple[int, ...]) -> subprocess.Popen[bytes]:
+    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"import {__name__} as w; w.serve{descriptors}"],
+        stdin=subprocess.DEVNULL,
+        pass_fds=descriptors,
+        env={**os.environ, **_SINGLE_THREADED, "PYTHONPATH": search_path},
+        start_new_session=True,  # Ctrl-C is for the parent, which may want one more batch
+    )
 
 
 def serve(channel_descriptor: int, lifeline: int, shared: int) -> None:
     """The child's main function."""
     global _progress
     _end_with_parent(lifeline)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash here is foreseen
     _progress = mmap.mmap(shared, _PROGRESS.size)
     channel = socket.socket(fileno=channel_descriptor)
     try:
-        state = _receive(channel)
-        _send(channel, (True, None))
-        while True:
-            function, arguments = _receive(channel)
+        started, state = _outcome(receive, channel, ())
+        send(channel, (started, None if started else state))
+        while started:
+            function, arguments = receive(channel)
             reply = _outcome(function, state, arguments)
             working_on(None)
-            _send(channel, reply)
+            send(channel, reply)
     except (EOFError, ConnectionError):
         return
 

@@ -6,10 +6,11 @@ from darkroast.formats.images.decoding import (
     image_size,
     read_image,
     read_image_file,
+    salvage_image,
 )
 from darkroast.formats.images.headers import Header, read_header
 from darkroast.formats.images.names import is_image_name, list_images
-from darkroast.formats.images.opencv import Pixels, encode_image, resize_image
+from darkroast.formats.images.opencv import Pixels, encode_image, encode_thumbnail, resize_image
 
 __all__ = [
     "Header",
@@ -17,6 +18,7 @@ __all__ = [
     "decode_as_stored",
     "decode_image",
     "encode_image",
+    "encode_thumbnail",
     "image_size",
     "is_image_name",
     "list_images",
@@ -24,4 +26,5 @@ __all__ = [
     "read_image",
     "read_image_file",
     "resize_image",
+    "salvage_image",
 ]

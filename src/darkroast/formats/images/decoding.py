@@ -39,6 +39,16 @@ def image_size(path: StrPath) -> tuple[int, int]:
         return read_header(read_image_file(path)).size
 
 
+def salvage_image(data: bytes) -> Pixels | None:
+    """Return whatever can still be seen of a damaged image: to show, never to train on."""
+    try:
+        header = read_header(data)
+        pixels = jpeg.salvage(data) if header.format == "JPEG" else _decode(data, header, "rgb")
+    except DamagedImage:
+        return None
+    return exif.turn_upright(pixels, header.orientation)
+
+
 def read_image_file(path: StrPath) -> bytes:
     """Return the undecoded bytes. A file that cannot be read is a `DamagedImage` too."""
     try:

@@ -71,6 +71,11 @@ def _decode_strictly(data: bytes, mode: Mode, channels: int) -> Pixels:
     return pixels
 
 
+def salvage(data: bytes) -> Pixels:
+    """Decode what there is; what is lost comes out grey."""
+    return opencv.decode(tidy(data) + _END, "rgb", "JPEG")[0]
+
+
 def tidy(data: bytes) -> bytes:
     """Return a copy without the blemishes that cost no pixel."""
     header = list(segments(data))

@@ -65,6 +65,16 @@ def encode_image(pixels: Pixels, suffix: str, *, quality: int = 95) -> bytes:
     raise DamagedImage(f"is of a size or depth that a {suffix} file cannot hold")
 
 
+def encode_thumbnail(pixels: Pixels, side: int) -> bytes:
+    """Return a JPEG that fits in a square."""
+    import cv2
+
+    shrink = min(1.0, side / max(pixels.shape[:2]))
+    size = [max(1, round(length * shrink)) for length in pixels.shape[1::-1]]
+    small = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
+    return encode_image(small, "jpg", quality=80)
+
+
 def resize_image(pixels: Pixels, size: tuple[int, int]) -> Pixels:
     """Stretch to (width, height) bilinearly, as Caffe does."""
     if pixels.shape[1::-1] == size:

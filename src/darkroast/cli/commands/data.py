@@ -1,0 +1,119 @@
+"""`darkroast data`: make, average and check data sets."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from darkroast.cli.options import JsonOption, StrictOption, WorkersOption, parse_size, print_json
+from darkroast.errors import printable
+from darkroast.report.terminal import progress
+
+RootOption = Annotated[
+    str | None, typer.Option(metavar="DIR", help="The folder that a list's paths start from.")
+]
+ResizeOption = Annotated[str | None, typer.Option(metavar="WxH", help="Stretch every image.")]
+GrayOption = Annotated[bool, typer.Option("--gray", help="One channel instead of three.")]
+NamesOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Class names, one a line, in label order.")
+]
+
+
+def convert(
+    source: Annotated[
+        Path,
+        typer.Argument(metavar="LIST|FOLDER", help="'path label' lines, or a folder per class."),
+    ],
+    database: Annotated[Path, typer.Argument(metavar="DB", help="The database to make.")],
+    root: RootOption = None,
+    encoded: Annotated[bool, typer.Option("--encoded", help="Store files, not pixels.")] = False,
+    encode_type: Annotated[
+        str | None, typer.Option(metavar="png|jpg", help="Store files of this format.")
+    ] = None,
+    resize: ResizeOption = None,
+    gray: GrayOption = False,
+    shuffle: Annotated[bool, typer.Option("--shuffle", help="Store in a random order.")] = False,
+    seed: Annotated[int, typer.Option(help="Chooses that order.")] = 0,
+    check_size: Annotated[
+        bool, typer.Option("--check-size", help="Skip images of an odd size.")
+    ] = False,
+    backend: Annotated[str, typer.Option(help="lmdb or leveldb.")] = "lmdb",
+    names: NamesOption = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a database.")] = False,
+    strict: StrictOption = False,
+    workers: WorkersOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Turn images into a database that Caffe reads too, skipping and naming bad ones."""
+    from darkroast.data.quarantine import BAD_LIST
+    from darkroast.inference.names import read_names
+    from darkroast.jobs import convert as job
+
+    with progress("converting") as advance:
+        result = job.convert(
+            source,
+            database,
+            root=root,
+            backend=backend,
+            encoded=encoded,
+            encode_type=encode_type,
+            resize=parse_size(resize),
+            gray=gray,
+            shuffle=shuffle,
+            seed=seed,
+            check_size=check_size,
+            classes=read_names(names),
+            overwrite=overwrite,
+            strict=strict,
+            workers=workers,
+            progress=advance,
+        )
+    if json:
+        print_json(result.as_json())
+        return
+    print(printable(f"wrote {result.written} records to {database}, skipped {len(result.skipped)}"))
+    if result.classes:
+        print(printable(f"{len(result.classes)} class names are in {database / job.NAMES_FILE}"))
+    if result.skipped:
+        print(printable(f"the skipped images are in {database / BAD_LIST}"))
+
+
+def mean(
+    source: Annotated[Path, typer.Argument(metavar="DB", help="A database, list or folder.")],
+    out: Annotated[
+        Path | None, typer.Argument(metavar="OUT", help="The .binaryproto to write.")
+    ] = None,
+    root: RootOption = None,
+    resize: ResizeOption = None,
+    gray: GrayOption = False,
+    strict: StrictOption = False,
+    workers: WorkersOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Compute the mean image for mean_file, and each channel's mean for mean_value."""
+    from darkroast.jobs.mean import compute_mean
+
+    with progress("averaging") as advance:
+        result = compute_mean(
+            source,
+            out,
+            root=root,
+            resize=parse_size(resize),
+            gray=gray,
+            strict=strict,
+            workers=workers,
+            progress=advance,
+        )
+    if json:
+        print_json(result.as_json())
+        return
+    written = f"; wrote {out}" if out else ""
+    print(printable(f"averaged {result.records} records, skipped {len(result.skipped)}{written}"))
+    print(" ".join(f"mean_value: {value:.4f}" for value in result.channel_means))
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+    for command in (convert, mean):
+        group.command()(command)
+    app.add_typer(group, name="data", help="Make, average and check data sets.")

@@ -1,0 +1,20 @@
+"""Opening a database without letting it crash this process."""
+
+from pathlib import Path
+
+from darkroast.data.pool import run_isolated
+from darkroast.data.worker import WorkerLost, still_working
+from darkroast.formats.databases import DamagedDatabase, Database
+
+
+def open_database(path: Path) -> Database:
+    """Return a handle whose length is known. Its records are for workers to read."""
+    try:
+        return run_isolated(_counted, Database(path, still_working))
+    except WorkerLost as lost:
+        raise DamagedDatabase.at(path, lost.cause) from lost
+
+
+def _counted(database: Database) -> Database:
+    len(database)
+    return database

@@ -1,0 +1,33 @@
+"""A checksum for each record of a database, in a protobuf field that Caffe does not know.
+
+Version 1 is field 100000, written FIRST, of five bytes: the version, then the little-endian CRC-32
+of all that follows the field. Being first, it survives when a record is cut short. A protobuf
+library that rewrites the record moves it to the end, where it no longer counts, so an edited
+record is not taken for a damaged one.
+"""
+
+import zlib
+
+from darkroast.errors import BadSample
+
+_TAG = b"\x82\xea\x30"
+_HEAD = _TAG + b"\x05\x01"  # then the field's length, and the version
+_SIZE = len(_HEAD) + 4
+
+
+def seal(message: bytes) -> bytes:
+    return _HEAD + zlib.crc32(message).to_bytes(4, "little") + message
+
+
+def is_sealed(record: bytes) -> bool:
+    return record.startswith(_TAG)
+
+
+def verify(record: bytes) -> None:
+    """Raise `BadSample` if the record has a checksum that does not match."""
+    if not record.startswith(_TAG):
+        return
+    if not record.startswith(_HEAD):
+        raise BadSample("its checksum is damaged, or of a version newer than this darkroast")
+    if zlib.crc32(memoryview(record)[_SIZE:]).to_bytes(4, "little") != record[len(_HEAD) : _SIZE]:
+        raise BadSample("fails its checksum: it was damaged after conversion")

@@ -1,0 +1,44 @@
+"""A folder that holds a folder of images for each class."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from darkroast.errors import BadSample, DataError
+from darkroast.formats.caffe.image_list import LabelledImages
+from darkroast.formats.images import list_images
+
+
+class ClassFolders(LabelledImages):
+    """Classes are numbered in the order of `classes`, or else by name, with 9 before 10."""
+
+    def __init__(self, folder: Path, classes: Sequence[str] = ()) -> None:
+        self.file = folder
+        depth = len(folder.parts)
+        self._names = ["/".join(path.parts[depth:]) for path in list_images(folder)]
+        found = {name.partition("/")[0] for name in self._names if "/" in name}
+        self.classes = list(classes) or sorted(found, key=_natural_order)
+        self._numbers = {name: number for number, name in enumerate(self.classes)}
+        if not self._names:
+            raise DataError("holds no images", file=folder, fix="name the right folder")
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def name(self, index: int) -> str:
+        return self._names[index]
+
+    def path(self, index: int) -> Path:
+        return self.file / self._names[index]
+
+    def label(self, index: int) -> int:
+        folder, inside, _ = self._names[index].partition("/")
+        if not inside:
+            raise BadSample("lies in no class's folder", fix="make a folder for each class")
+        if folder not in self._numbers:
+            raise BadSample(f"its folder '{folder}' is not among the class names")
+        return self._numbers[folder]
+
+
+def _natural_order(name: str) -> tuple[str, str]:
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name

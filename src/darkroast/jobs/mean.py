@@ -1,0 +1,105 @@
+"""`data mean`: the mean image of a data set, as compute_image_mean makes it."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast import files
+from darkroast.caffe.records.sources import (
+    DatabaseSource,
+    DatumSource,
+    ListSource,
+    Shape,
+    match_channels,
+    survey,
+)
+from darkroast.data.quarantine import Quarantine
+from darkroast.data.stream import BadRecord
+from darkroast.data.sweep import sweep
+from darkroast.errors import BadSample, DataError, UsageError
+from darkroast.formats.caffe.blobs import write_binaryproto
+from darkroast.formats.caffe.datum import spell_shape
+from darkroast.jobs.data_sources import is_database, open_images
+
+_VALUES_PER_CHUNK = 2**23
+
+
+@dataclass(frozen=True)
+class Mean:
+    image: NDArray[np.float32]  # CxHxW, blue first
+    records: int
+    skipped: list[BadRecord]
+
+    @property
+    def channel_means(self) -> list[float]:
+        """What `mean_value` takes."""
+        return [float(plane.mean(dtype=np.float64)) for plane in self.image]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "records": self.records,
+            "shape": list(self.image.shape),
+            "mean_values": self.channel_means,
+            "skipped": [record.as_json() for record in self.skipped],
+        }
+
+
+def compute_mean(
+    source: files.StrPath,
+    out: files.StrPath | None = None,
+    *,
+    root: files.StrPath | None = None,
+    resize: tuple[int, int] | None = None,
+    gray: bool = False,
+    strict: bool = False,
+    workers: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Mean:
+    """Average a database, list or folder. A record of an odd size is named and left out."""
+    path = files.locate(source, what="database, list or folder")
+    datums: DatumSource
+    if not is_database(path):
+        datums = ListSource(open_images(path, root), gray=gray, size=resize)
+    elif resize or gray:
+        raise UsageError("a database is averaged as it is", fix="leave out --resize and --gray")
+    else:
+        datums = DatabaseSource(path)
+    datums, (shape, *_) = survey(datums)
+    total = np.zeros(shape)
+    skipped: list[BadRecord] = []
+    quarantine = Quarantine(max_bad=1, strict=strict)
+    chunk = min(1024, _VALUES_PER_CHUNK // total.size + 1)
+    read = partial(_read, datums, shape)
+    with closing(
+        sweep(datums, read, _sum, chunk=chunk, workers=workers, progress=progress)
+    ) as sums:
+        for partial_sum, bad in sums:
+            total += 0 if partial_sum is None else partial_sum
+            quarantine.add(bad, len(datums), None)
+            skipped += bad
+    if len(skipped) == len(datums):
+        raise DataError("none of its records can be used", file=path, fix="run darkroast data scan")
+    count = len(datums) - len(skipped)
+    mean = Mean((total / count).astype(np.float32), count, skipped)
+    if out is not None:
+        write_binaryproto(out, mean.image[None])
+    return mean
+
+
+def _read(datums: DatumSource, shape: Shape, index: int) -> NDArray[Any]:
+    values = match_channels(datums.read(index).values, shape[0])
+    if values.shape != shape:
+        raise BadSample(
+            f"is {spell_shape(values.shape)}, while the others are {spell_shape(shape)}",
+            fix="convert the images with --resize",
+        )
+    return values
+
+
+def _sum(records: dict[int, NDArray[Any]]) -> NDArray[np.float64]:
+    return np.asarray(np.array(list(records.values())).sum(0, dtype=np.float64))
