@@ -1,0 +1,1 @@
+"""Darknet's preprocessing, augmentation and data sets. Workers load these: no torch."""

@@ -1,0 +1,168 @@
+"""Convolution and its transpose."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from darkroast.darknet.layers.base import LAYERS, Context, Example, references
+from darkroast.darknet.layers.weighted import WeightedLayer
+from darkroast.darknet.layers.windows import Antialiasing, channels_last, read_strides, slide
+from darkroast.formats.darknet.cfg import Section
+from darkroast.graph.layer import Shape, format_shape
+
+
+def _read_padding(section: Section, size: int) -> int:
+    """`pad` is a flag for half the window, and overrides `padding`."""
+    padding = section.integer("padding", 0, minimum=0)
+    return size // 2 if section.flag("pad") else padding
+
+
+@LAYERS.register("convolutional", "conv")
+class Convolutional(WeightedLayer):
+    """y = f(BatchNorm(weight * x) + bias)"""
+
+    examples = (
+        Example("[convolutional] filters=5 size=3 pad=1 batch_normalize=1 activation=leaky"),
+        Example("[convolutional] filters=5 size=3 batch_normalize=1", training=True),
+        Example("[conv] filters=6 size=3 stride=2 groups=2 padding=2 activation=mish"),
+        Example("[conv] filters=3 size=3 pad=1 dilation=2 activation=linear"),
+        Example("[conv] filters=3 size=2 pad=1 stride_x=2 stride_y=1 flipped=1"),
+        Example("[conv] filters=3 size=3 pad=1 stride=2 antialiasing=1"),
+        Example("[conv] filters=3 stride=2 antialiasing=2"),
+        Example("[conv] filters=4 batch_normalize=1 " * 2 + "share_index=-1"),
+        Example("[conv] filters=5 coordconv=1"),
+        Example("[conv] filters=3 size=3 binary=1", true_gradient=False),
+        Example("[conv] filters=3 size=3 xnor=1", true_gradient=False),
+    )
+    unapplied_keys = (
+        *("assisted_excitation", "cbn", "grad_centr", "reverse"),
+        *("rotate", "stretch", "stretch_sway", "sway"),
+    )
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        section.accept("bin_output", "dot", "angle")
+        self.filters = section.size("filters", 1)
+        self.size = section.size("size", 1)
+        self.groups = section.size("groups", 1)
+        dilation = section.size("dilation", 1)
+        self.dilation = dilation if self.size > 1 else 1
+        self.padding = _read_padding(section, self.size) * self.dilation
+        self.blur = Antialiasing(section, read_strides(section))
+        self.flipped = section.flag("flipped")
+        self.coordinates = section.flag("coordconv")
+        self.binary_input = section.flag("xnor")
+        self.binary_weight = section.flag("binary") or self.binary_input
+        self.shares = "share_index" in section.entries
+        normalised = section.flag("batch_normalize") or section.flag("cbn")
+
+        self.channels = self.image(context.shapes[0])[1]
+        if self.channels % self.groups or self.filters % self.groups:
+            raise self.misfit(
+                f"groups={self.groups} does not divide both the {self.channels} input channels "
+                f"and the {self.filters} filters",
+                "choose groups that divide both",
+                "groups",
+            )
+        shape = (self.filters, self.channels // self.groups, self.size, self.size)
+        self.allocate(shape, self.filters, prod(shape[1:]), normalised=normalised)
+        if self.shares:
+            self._share(context)
+
+    def _share(self, context: Context) -> None:
+        index = references(self.section, "share_index", context.index)[0]
+        owner = context.earlier[index]
+        if not isinstance(owner, Convolutional) or owner.weight.shape != self.weight.shape:
+            raise self.misfit(
+                f"layer {index} is no convolution of {format_shape(self.weight.shape)} weights",
+                "share with a layer of the same filters, size and input channels",
+                "share_index",
+            )
+        if self.statistics is not None and owner.statistics is None:
+            cause = f"layer {index} has no BatchNorm to share"
+            raise self.misfit(cause, "give both the same batch_normalize", "share_index")
+        self.weight, self.bias = owner.weight, owner.bias
+        if self.statistics is not None:
+            self.statistics = owner.statistics
+
+    def stored(self, *, transposed: bool = False) -> list[Tensor]:
+        if self.shares:
+            return []
+        weight = self.weight.permute(1, 2, 3, 0) if self.flipped else self.weight
+        return [self.bias, *self.stored_statistics(), weight]
+
+    def initialise(self, generator: np.random.Generator) -> None:
+        if not self.shares:
+            super().initialise(generator)
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        batch, height, width = self.check_channels(shapes[0], self.channels)
+        reach = self.dilation * (self.size - 1) + 1
+        sides = slide(self, (height, width), reach, self.blur.strides_before, 2 * self.padding)
+        return [(batch, self.filters, *self.blur.sides(self, sides))]
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight: Tensor = self.weight
+        if self.binary_weight:
+            weight = _binarised(weight, weight.abs().mean((1, 2, 3), keepdim=True), weight)
+        if self.binary_input:
+            x = _binarised(x, 1, x.clamp(-1, 1))
+        x, strides = channels_last(x), self.blur.strides_before
+        y = F.conv2d(x, weight, self.early_bias, strides, self.padding, self.dilation, self.groups)
+        y = self.blur(self.finish(y))
+        return _with_coordinates(y) if self.coordinates else y
+
+
+def _binarised(x: Tensor, magnitude: Tensor | float, stand_in: Tensor) -> Tensor:
+    """±magnitude by the sign of x, with the gradient of `stand_in`."""
+    signed = ((x > 0).to(x.dtype) * 2 - 1) * magnitude
+    return signed.detach() + (stand_in - stand_in.detach())
+
+
+def _with_coordinates(y: Tensor) -> Tensor:
+    """Replace the first three channels by x, y and the radius, from -1 at the top left."""
+    batch, channels, height, width = y.shape
+    down, across = (
+        torch.arange(n, device=y.device).to(y.dtype) * 2 / n - 1 for n in (height, width)
+    )
+    across, down = across.expand(height, width), down[:, None].expand(height, width)
+    planes = torch.stack([across, down, (across.square() + down.square()).sqrt()])[:channels]
+    return torch.cat([planes.expand(batch, -1, -1, -1), y[:, 3:]], dim=1)
+
+
+@LAYERS.register("deconvolutional", "deconv")
+class Deconvolutional(WeightedLayer):
+    """The transpose of a convolution, then BatchNorm, bias and f."""
+
+    examples = (
+        Example("[deconvolutional] filters=3 size=4 stride=2 padding=1 activation=leaky"),
+        Example("[deconv] filters=3 size=3 pad=1 batch_normalize=1"),
+    )
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        filters, self.size = section.size("filters", 1), section.size("size", 1)
+        self.stride = section.size("stride", 1)
+        self.padding = _read_padding(section, self.size)
+        normalised = section.flag("batch_normalize")
+        channels = self.image(context.shapes[0])[1]
+        shape = (channels, filters, self.size, self.size)
+        self.allocate(shape, filters, channels * self.size**2, normalised=normalised)
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        batch, *sides = self.check_channels(shapes[0], self.weight.shape[0])
+        sides = [(side - 1) * self.stride + self.size - 2 * self.padding for side in sides]
+        if min(sides) < 1:
+            raise self.misfit("the padding leaves no output", "lower it", "padding")
+        return [(batch, self.weight.shape[1], *sides)]
+
+    def flops(self, shapes: Sequence[Shape]) -> int:
+        return 2 * prod(shapes[0]) * prod(self.weight.shape[1:])
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = F.conv_transpose2d(x, self.weight, self.early_bias, self.stride, self.padding)
+        return self.finish(y)

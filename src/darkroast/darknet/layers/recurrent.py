@@ -1,0 +1,153 @@
+"""Convolutional recurrent layers for video. Each image is taken as the first frame of its own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from darkroast.darknet.layers.activation import ACTIVATIONS, read_activation
+from darkroast.darknet.layers.base import LAYERS, Context, DarknetLayer, Example
+from darkroast.darknet.layers.convolution import Convolutional
+from darkroast.formats.darknet.cfg import Entry, Section
+from darkroast.graph.layer import Shape
+
+_PASSED_ON = ("size", "stride", "dilation", "pad", "padding", "groups", "batch_normalize", "xnor")
+
+
+class _FirstFrame(DarknetLayer):
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        if not context.settings.takes_images:
+            raise self.misfit(
+                f"[{section.name}] is used here for text, which darkroast does not run",
+                "only nets that take images are supported",
+            )
+        section.warn(
+            f"[{section.name}] keeps no memory between frames: each image is run as a first frame"
+        )
+
+
+class _Cell(_FirstFrame):
+    """Holds convolutions, in the order of the weights file."""
+
+    def __init__(self, section: Section, context: Context, activation: str) -> None:
+        super().__init__(section, context)
+        section.accept(*_PASSED_ON, "shortcut")
+        self.activation = read_activation(section, activation)
+        self.outputs = section.size("output", 1)
+        self.settings = context.settings
+        self.input_shape = self.image(context.shapes[0])
+        self.parts = nn.ModuleDict()
+
+    def add(self, name: str, channels: int, filters: int) -> None:
+        section = self.section
+        own = {"size": 3, "filters": filters, "activation": self.activation}
+        entries = {key: Entry(str(value), section.line or 0) for key, value in own.items()}
+        entries |= {key: section.entries[key] for key in _PASSED_ON if key in section.entries}
+        batch, _, height, width = self.input_shape
+        shape = (batch, channels, height, width)
+        errors = [] if self.parts else section.errors  # the parts all meet the same mistakes
+        part = Convolutional(
+            Section(section.name, section.file, section.line, entries, errors),
+            Context(self.settings, [shape], []),
+        )
+        if part.output_shapes([shape])[0][2:] != (height, width):
+            cause = f"[{section.name}] must keep the size of its maps"
+            raise self.misfit(cause, "use stride=1, pad=1 and an odd size")
+        self.parts[name] = part
+
+    def convolutions(self) -> list[Convolutional]:
+        return [part for part in self.parts.values() if isinstance(part, Convolutional)]
+
+    def apply_part(self, name: str, x: Tensor) -> Tensor:
+        y: Tensor = self.parts[name](x)
+        return y
+
+    def stored(self, *, transposed: bool = False) -> list[Tensor]:
+        return [tensor for part in self.convolutions() for tensor in part.stored()]
+
+    def initialise(self, generator: np.random.Generator) -> None:
+        for part in self.convolutions():
+            part.initialise(generator)
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        return [(shapes[0][0], self.outputs, *shapes[0][2:])]
+
+    def flops(self, shapes: Sequence[Shape]) -> int:
+        batch, _, height, width = shapes[0]
+        return 2 * batch * height * width * sum(p.weight.numel() for p in self.convolutions())
+
+
+@LAYERS.register("crnn")
+class ConvolutionalRnn(_Cell):
+    """y = output(input(x) + self(state)), with a state of zeros"""
+
+    examples = (Example("[crnn] hidden=3 output=5 pad=1 batch_normalize=1 activation=leaky"),)
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context, "logistic")
+        hidden = section.size("hidden", 1)
+        self.add("input", self.input_shape[1], hidden)
+        self.add("self", hidden, hidden)
+        self.add("output", hidden, self.outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        state = self.apply_part("input", x)
+        return self.apply_part("output", state + self.apply_part("self", torch.zeros_like(state)))
+
+
+@LAYERS.register("conv_lstm")
+class ConvolutionalLstm(_Cell):
+    """c = sigmoid(i) tanh(g) and y = sigmoid(o) tanh(c), with a state and a cell of zeros
+
+    Each gate sums a convolution of the input (u), the state (w) and, with `peephole`, the cell (v).
+    """
+
+    examples = (
+        Example("[conv_lstm] output=3 pad=1"),
+        Example("[conv_lstm] output=3 pad=1 peephole=1"),
+    )
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context, "linear")
+        section.accept("state_constrain", "time_normalizer")
+        self.peephole = section.flag("peephole")
+        self.squash = read_activation(section, "tanh", "lstm_activation")
+        if section.flag("bottleneck"):
+            section.reject("[conv_lstm] with bottleneck=1 is not supported", "bottleneck")
+        for name in ("vf", "vi", "vo") * self.peephole + ("wf", "wi", "wg", "wo"):
+            self.add(name, self.outputs, self.outputs)
+        for name in ("uf", "ui", "ug", "uo"):
+            self.add(name, self.input_shape[1], self.outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        zeros = x.new_zeros((x.shape[0], self.outputs, *x.shape[2:]))
+
+        def gate(name: str, cell: Tensor | None) -> Tensor:
+            total = self.apply_part(f"u{name}", x) + self.apply_part(f"w{name}", zeros)
+            if cell is None or not self.peephole:
+                return total
+            return total + self.apply_part(f"v{name}", cell)
+
+        squash = ACTIVATIONS[self.squash]
+        cell = gate("i", zeros).sigmoid() * squash(gate("g", None))
+        return gate("o", cell).sigmoid() * squash(cell.clone())
+
+
+@LAYERS.register("history")
+class History(_FirstFrame):
+    """The channels of the last `history_size` frames: x, then zeros."""
+
+    examples = (Example("[history] history_size=3"),)
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        self.frames = section.size("history_size", 4)
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        batch, channels, height, width = self.image(shapes[0])
+        return [(batch, channels * self.frames, height, width)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.pad(x, (0, 0, 0, 0, 0, x.shape[1] * (self.frames - 1)))

@@ -1,0 +1,57 @@
+"""Sliding windows, as convolution and pooling share them."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from darkroast.darknet.layers.base import DarknetLayer
+from darkroast.formats.darknet.cfg import Section
+
+Pair = tuple[int, int]  # along the height, then along the width
+
+
+def read_strides(section: Section) -> Pair:
+    stride = section.size("stride", 1)
+    return section.size("stride_y", stride), section.size("stride_x", stride)
+
+
+def slide(layer: DarknetLayer, sides: Pair, size: int, strides: Pair, padding: int) -> Pair:
+    """Return the output's sides. `padding` is the total of both ends."""
+    if min(sides) + padding < size:
+        raise layer.misfit(
+            f"the {size}x{size} window of [{layer.section.name}] is larger than its "
+            f"{sides[1]}x{sides[0]} input",
+            "use a larger width and height, or fewer strides before it",
+        )
+    height, width = (side + padding - size for side in sides)
+    return height // strides[0] + 1, width // strides[1] + 1
+
+
+class Antialiasing:
+    """`antialiasing=1` moves the stride to a 3x3 binomial blur, and 2 to a 2x2 mean."""
+
+    def __init__(self, section: Section, strides: Pair) -> None:
+        mode = section.integer("antialiasing", 0)
+        self._taps = () if not mode else (0.5, 0.5) if mode == 2 else (0.25, 0.5, 0.25)
+        self._padding = int(len(self._taps) == 3)
+        self._strides = strides
+        self.strides_before = (1, 1) if mode else strides
+
+    def sides(self, layer: DarknetLayer, sides: Pair) -> Pair:
+        if not self._taps:
+            return sides
+        return slide(layer, sides, len(self._taps), self._strides, 2 * self._padding)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not self._taps:
+            return x
+        taps, channels = x.new_tensor(self._taps), x.shape[1]
+        kernel = torch.outer(taps, taps).repeat(channels, 1, 1, 1)
+        return F.conv2d(x, kernel, None, self._strides, self._padding, groups=channels)
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """The layout in which convolution is fastest. An exported graph has no layouts."""
+    if torch.compiler.is_exporting():
+        return x
+    return x.contiguous(memory_format=torch.channels_last)

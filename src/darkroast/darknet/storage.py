@@ -1,0 +1,220 @@
+"""Between a net's layers and a weights file, which says nothing of what it is for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from darkroast import notices
+from darkroast.darknet.layers import DarknetLayer
+from darkroast.darknet.layers.normalisation import EPSILON, Statistics
+from darkroast.darknet.layers.weighted import WeightedLayer
+from darkroast.darknet.net import DarknetNet
+from darkroast.errors import WeightsError
+from darkroast.formats.darknet.weights import (
+    FLOAT,
+    Header,
+    WeightsFile,
+    read_weights,
+    write_weights,
+)
+
+_PAIR_THEM = "use the cfg that these weights were trained with"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    header: Header
+    whole: bool  # every layer came from the file
+    surplus: bytes = b""  # what the file holds after the last layer
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """How a file's values fall on the layers."""
+
+    tensors: Sequence[Sequence[Tensor]]  # of each layer that the file reaches
+    passed_over: Mapping[int, int]  # values of the layers that do not fit, by layer
+
+
+def weights_bytes(net: DarknetNet) -> int:
+    """Return the size of the file that Darknet writes for this net."""
+    return Header().size + sum(_bytes(layer.stored()) for layer in net.layers)
+
+
+def save_weights(
+    net: DarknetNet, stream: BinaryIO, header: Header, layers: int | None = None
+) -> None:
+    """Write all layers, or as Darknet's `partial` does the first `layers`."""
+    stored = (layer.stored(transposed=header.transposed) for layer in net.layers[:layers])
+    arrays = (tensor.detach().cpu().numpy() for tensors in stored for tensor in tensors)
+    write_weights(stream, header, arrays)
+
+
+def load_weights(net: DarknetNet, path: Path, *, seed: int = 0, partial: bool = False) -> Loaded:
+    """Fill the net from a file. On the meta device, the file is only checked.
+
+    With `partial`, as for fine-tuning, the file may end between two layers or have heads for
+    other classes; the layers that it does not supply get fresh weights.
+    """
+    file = read_weights(path)
+    layout = _lay_out(net, file, partial=partial)
+    complete = [
+        index < len(layout.tensors) and _bytes(layout.tensors[index]) == _bytes(layer.stored())
+        for index, layer in enumerate(net.layers)
+    ]
+    if not all(complete) and net.network.device.type != "meta":
+        net.initialise(seed, first=complete.index(False))
+    used = _copy(net, file, layout)
+    surplus = bytes(file.body[used:])
+    if surplus:
+        notices.warn(
+            f"holds {len(surplus):,} bytes more than {net.path.name} needs, which are ignored",
+            file=path,
+            fix=f"unless the cfg was cut short on purpose, {_PAIR_THEM}",
+        )
+    return Loaded(file.header, all(complete), surplus)
+
+
+def _lay_out(net: DarknetNet, file: WeightsFile, *, partial: bool) -> _Layout:
+    tensors = [layer.stored(transposed=file.header.transposed) for layer in net.layers]
+    given = len(file.body)
+    if given != sum(map(_bytes, tensors)):  # a whole file is of a net that was trained since
+        tensors = [_loadable(*pair) for pair in zip(net.layers, tensors, strict=True)]
+    ends = list(accumulate(map(_bytes, tensors)))
+    if given == ends[-1]:
+        return _Layout(tensors, {})
+    if not given:
+        raise WeightsError(
+            "is truncated: it has a header and no weights",
+            file=file.path,
+            fix="download or copy it again",
+        )
+    if given in ends:
+        return _backbone(net, file, tensors[: sum(end <= given for end in ends)], partial=partial)
+    if layout := _other_classes(net, file, tensors, partial=partial):
+        return layout
+    if given > ends[-1]:
+        return _Layout(tensors, {})
+    raise WeightsError(
+        f"is truncated, or is for another net: it ends at byte {file.size:,}, in the middle of "
+        f"{_place(net, sum(end < given for end in ends))}, and the net needs "
+        f"{file.header.size + ends[-1]:,} bytes",
+        file=file.path,
+        fix=f"download or copy it again, or {_PAIR_THEM}",
+    )
+
+
+def _loadable(layer: DarknetLayer, tensors: list[Tensor]) -> list[Tensor]:
+    if layer.controls.dontloadscales:
+        skipped = {id(tensor) for part in _statistics(layer) for tensor in part.stored()}
+        tensors = [tensor for tensor in tensors if id(tensor) not in skipped]
+    return [] if layer.controls.dontload else tensors
+
+
+def _backbone(
+    net: DarknetNet, file: WeightsFile, tensors: Sequence[Sequence[Tensor]], *, partial: bool
+) -> _Layout:
+    extent = f"holds the first {len(tensors)} of the {len(net.layers)} layers of {net.path.name}"
+    if not partial:
+        raise WeightsError(
+            f"{extent}: it is a backbone to train from, or is truncated",
+            file=file.path,
+            fix="use the weights of a finished training, such as NAME_final.weights",
+        )
+    if file.header.seen:
+        notices.warn(
+            f"{extent}, but is not marked as a backbone, so it may be truncated; "
+            "training starts at iteration 0",
+            file=file.path,
+        )
+    else:
+        notices.inform(f"{extent}; the rest start from random weights", file=file.path)
+    return _Layout(tensors, {})
+
+
+def _other_classes(
+    net: DarknetNet, file: WeightsFile, tensors: Sequence[Sequence[Tensor]], *, partial: bool
+) -> _Layout | None:
+    """Explain a file's size by a class count other than the cfg's, if one does."""
+    head, per_class = net.head, _bytes_per_class(net)
+    if head is None or not per_class:
+        return None
+    more, rest = divmod(len(file.body) - sum(map(_bytes, tensors)), sum(per_class.values()))
+    if rest or head.classes + more < 1:
+        return None
+    cause = (
+        f"has the size of weights for {head.classes + more} classes, "
+        f"but {net.path.name} has {head.classes}"
+    )
+    if not partial:
+        raise WeightsError(cause, file=file.path, fix=_PAIR_THEM)
+    notices.warn(
+        f"{cause}, so layer {' and '.join(map(str, per_class))} will start from random weights",
+        file=file.path,
+    )
+    return _Layout(
+        [[] if index in per_class else own for index, own in enumerate(tensors)],
+        {
+            index: (_bytes(tensors[index]) + more * size) // FLOAT.itemsize
+            for index, size in per_class.items()
+        },
+    )
+
+
+def _bytes_per_class(net: DarknetNet) -> dict[int, int]:
+    """Return, for the last weighted layer before each head, what one more class adds to it."""
+    heads, sizes, last = list(net.detectors.values()) or [net.head], {}, None
+    for index, layer in enumerate(net.layers):
+        if isinstance(layer, WeightedLayer):
+            last = index, _bytes(layer.stored()) // len(layer.bias)
+        for head in heads:
+            if head is not None and head is layer and last:
+                sizes[last[0]] = last[1] * head.channels_per_class
+    return {index: size for index, size in sizes.items() if size}
+
+
+def _copy(net: DarknetNet, file: WeightsFile, layout: _Layout) -> int:
+    """Return the number of bytes used."""
+    values, position, suspect = file.values(), 0, None
+    for index, tensors in enumerate(layout.tensors):
+        position += layout.passed_over.get(index, 0)
+        variances = {id(part.variance) for part in _statistics(net.layers[index])}
+        for tensor in tensors:
+            part = values[position : (position := position + tensor.numel())]
+            if not np.isfinite(part).all():
+                raise WeightsError(
+                    f"holds NaN or infinity in {_place(net, index)}",
+                    file=file.path,
+                    fix="its training diverged, or it is damaged: use an earlier snapshot",
+                )
+            if suspect is None and id(tensor) in variances and part.min() <= -EPSILON:
+                suspect = index
+            if not tensor.is_meta:
+                tensor.detach().copy_(torch.from_numpy(part.astype(np.float32)).view(tensor.shape))
+    if suspect is not None:
+        cause = (
+            f"is for another net, or is damaged: {_place(net, suspect)} gets a negative variance"
+        )
+        if Header().size + len(file.body) != weights_bytes(net):
+            raise WeightsError(cause, file=file.path, fix=_PAIR_THEM)
+        notices.warn(cause, file=file.path, fix=_PAIR_THEM)
+    return position * FLOAT.itemsize
+
+
+def _statistics(layer: DarknetLayer) -> list[Statistics]:
+    return [module for module in layer.modules() if isinstance(module, Statistics)]
+
+
+def _bytes(tensors: Sequence[Tensor]) -> int:
+    return FLOAT.itemsize * sum(tensor.numel() for tensor in tensors)
+
+
+def _place(net: DarknetNet, index: int) -> str:
+    section = net.layers[index].section
+    return f"layer {index} ([{section.name}], line {section.line} of {net.path.name})"

@@ -1,0 +1,1 @@
+"""Darknet's optimiser, schedule and validation, as a recipe for the training loop."""

@@ -1,0 +1,1 @@
+"""Darknet's files: cfg, .data, .weights, image lists and word trees."""

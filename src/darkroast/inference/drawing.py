@@ -1,0 +1,83 @@
+"""Predictions drawn on their pictures."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast.inference.results import ClassScore, Prediction
+
+Pixels = NDArray[np.uint8]
+Colour = tuple[int, int, int]
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_GOLDEN_TURN = 0.618034  # steps of this size keep neighbouring classes' hues far apart
+
+
+def draw(pixels: Pixels, prediction: Prediction) -> Pixels:
+    """Return a copy of an RGB picture with the prediction's boxes, or its top classes."""
+    canvas = pixels.copy()
+    for found in sorted(prediction.detections or [], key=lambda found: found.confidence):
+        left, top, width, height = found.box
+        draw_box(canvas, (left, top, left + width, top + height), found.class_id, _caption(found))
+    top = 0
+    for score in prediction.classes or []:
+        top += _write(canvas, _caption(score), 0, top, class_colour(score.class_id))
+    return canvas
+
+
+def draw_box(canvas: Pixels, box: Sequence[float], class_id: int, caption: str = "") -> None:
+    """Draw (left, top, right, bottom) in place."""
+    if not all(map(math.isfinite, box)):
+        return
+    height, width = canvas.shape[:2]
+    left, top, right, bottom = (
+        round(min(max(edge, 0), side - 1))
+        for edge, side in zip(box, (width, height, width, height), strict=True)
+    )
+    colour = class_colour(class_id)
+    cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(1, (width + height) // 600))
+    if caption:
+        _write(canvas, caption, left, top, colour, above=True)
+
+
+def contact_sheet(pictures: Sequence[Pixels], columns: int = 4, gap: int = 4) -> Pixels:
+    """Lay pictures of one size out in rows."""
+    height, width = pictures[0].shape[:2]
+    columns = min(columns, len(pictures))
+    rows = math.ceil(len(pictures) / columns)
+    sheet = np.full((rows * (height + gap) - gap, columns * (width + gap) - gap, 3), 255, np.uint8)
+    for index, picture in enumerate(pictures):
+        top, left = index // columns * (height + gap), index % columns * (width + gap)
+        sheet[top : top + height, left : left + width] = picture
+    return sheet
+
+
+def class_colour(class_id: int) -> Colour:
+    red, green, blue = colorsys.hsv_to_rgb((0.33 + class_id * _GOLDEN_TURN) % 1, 0.7, 255)
+    return round(red), round(green), round(blue)
+
+
+def _caption(score: ClassScore) -> str:
+    # OpenCV's built-in font has only ASCII.
+    legible = score.name.isascii() and score.name.isprintable()
+    return f"{score.name if legible else f'class {score.class_id}'} {score.confidence:.0%}"
+
+
+def _write(
+    canvas: Pixels, text: str, left: int, top: int, colour: Colour, *, above: bool = False
+) -> int:
+    """Write on a coloured band that stays inside the picture, and return the band's height."""
+    scale = max(0.4, sum(canvas.shape[:2]) / 2600)
+    weight = max(1, round(scale * 1.5))
+    (width, height), descent = cv2.getTextSize(text, _FONT, scale, weight)
+    band = height + descent + 4
+    left = max(0, min(left, canvas.shape[1] - width - 4))
+    top = max(0, top - band) if above else top
+    cv2.rectangle(canvas, (left, top), (left + width + 4, top + band), colour, cv2.FILLED)
+    origin = (left + 2, top + height + 2)
+    cv2.putText(canvas, text, origin, _FONT, scale, (0, 0, 0), weight, cv2.LINE_AA)
+    return band
