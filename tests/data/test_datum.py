@@ -10,8 +10,8 @@ from darkroast.formats.caffe import checksum, schema
 from darkroast.formats.caffe.datum import decode_datum, encode_datum
 from tests.support.datasets import noise, png_of
 
-# 1x1x2 pixels and the label 7, spelled out from protobuf's wire format.
-PLAIN = b"\x08\x01\x10\x01\x18\x02\x22\x02\x0a\x14\x28\x07"
+# 1x1x2 pixels, the label 7 and "not encoded", spelled out from protobuf's wire format.
+PLAIN = b"\x08\x01\x10\x01\x18\x02\x22\x02\x0a\x14\x28\x07\x38\x00"
 CONTENTS = {
     "raw": noise(0, (3, 4, 5)),
     "float": noise(0, (2, 3, 1)).astype(np.float32) / 7,
@@ -38,9 +38,9 @@ def test_arrays_come_back_as_written(kind, label):
 
 
 def test_a_float_label_is_told_by_its_wire_type():
-    assert decode_datum(PLAIN[:-2] + b"\x2d" + struct.pack("<f", 7)).label == 7
+    assert decode_datum(PLAIN[:-4] + b"\x2d" + struct.pack("<f", 7)).label == 7
     with pytest.raises(BadSample, match="label is nan"):
-        decode_datum(PLAIN[:-2] + b"\x2d" + struct.pack("<f", float("nan")))
+        decode_datum(PLAIN[:-4] + b"\x2d" + struct.pack("<f", float("nan")))
 
 
 @pytest.mark.parametrize(("channels", "order"), [(1, [0]), (3, [2, 1, 0]), (4, [2, 1, 0, 3])])

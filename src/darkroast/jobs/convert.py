@@ -22,9 +22,8 @@ from darkroast.formats import databases, images
 from darkroast.formats.caffe.class_folders import ClassFolders
 from darkroast.formats.caffe.datum import encode_datum, spell_shape, to_planes
 from darkroast.formats.caffe.image_list import LabelledImages
-from darkroast.jobs.data_sources import is_database, open_images
+from darkroast.jobs.data_sources import NAMES_FILE, is_database, open_images
 
-NAMES_FILE = "labels.txt"  # inside the database's folder
 _KEY_BYTES = 511  # LMDB's limit
 _SUFFIXES = {"JPEG": ("jpg", "jpeg"), "PNG": ("png",)}  # what every build of Caffe decodes
 
@@ -75,6 +74,12 @@ def convert(
     if encode_type:
         images.encode_image(np.zeros((64, 64, 3), np.uint8), encode_type)  # refuse it at once
     entries = open_images(path, root, classes)
+    if not entries.has_labels():
+        raise DataError(
+            "gives its images no labels",
+            file=path,
+            fix="end each line of a list with a class number; in a folder, make one for each class",
+        )
     order = np.arange(len(entries))
     if shuffle:
         rng.generator(seed, "convert").shuffle(order)

@@ -52,16 +52,8 @@ class Records(Dataset[Record]):
     def check_labels(self, top: str, labels: ArrayLike) -> None:
         """For `read` to call with what one record gives a top."""
         for limited, classes, ignore in self.label_limits:
-            if limited != top or (type(labels) is int and 0 <= labels < classes):
-                continue
-            values = np.asarray(labels)
-            right = (values >= 0) & (values < classes) & (values == np.floor(values))
-            wrong = values[~right & (values != ignore)]
-            if wrong.size:
-                raise BadSample(
-                    f"its label {wrong[0].item():.10g} is out of range: "
-                    f"the net has {classes} classes, numbered 0 to {classes - 1}"
-                )
+            if limited == top:
+                check_class_numbers(labels, classes, ignore)
 
     def feed(self, *, seed: int, once: bool = False) -> Feed:
         """With `once`, every record comes exactly once and in order."""
@@ -69,6 +61,19 @@ class Records(Dataset[Record]):
             return Feed(self, self.batch_size, once=True)
         skip = rng.derive_seed(seed, "rand_skip") % self.skip if self.skip else 0
         return Feed(self, self.batch_size, shuffle=self.shuffle, skip=skip)
+
+
+def check_class_numbers(labels: ArrayLike, classes: int, ignore: int | None) -> None:
+    if type(labels) is int and 0 <= labels < classes:
+        return
+    values = np.asarray(labels)
+    right = (values >= 0) & (values < classes) & (values == np.floor(values))
+    wrong = values[~right & (values != ignore)]
+    if wrong.size:
+        raise BadSample(
+            f"its label {wrong[0].item():.10g} is out of range: "
+            f"there are {classes} classes, numbered 0 to {classes - 1}"
+        )
 
 
 def feeds_of(records: Sequence[Records[Any]], *, seed: int, once: bool = False) -> list[Feed]:

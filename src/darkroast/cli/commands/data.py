@@ -48,6 +48,7 @@ def convert(
     from darkroast.data.quarantine import BAD_LIST
     from darkroast.inference.names import read_names
     from darkroast.jobs import convert as job
+    from darkroast.jobs.data_sources import NAMES_FILE
 
     with progress("converting") as advance:
         result = job.convert(
@@ -73,7 +74,7 @@ def convert(
         return
     print(printable(f"wrote {result.written} records to {database}, skipped {len(result.skipped)}"))
     if result.classes:
-        print(printable(f"{len(result.classes)} class names are in {database / job.NAMES_FILE}"))
+        print(printable(f"{len(result.classes)} class names are in {database / NAMES_FILE}"))
     if result.skipped:
         print(printable(f"the skipped images are in {database / BAD_LIST}"))
 
@@ -112,8 +113,57 @@ def mean(
     print(" ".join(f"mean_value: {value:.4f}" for value in result.channel_means))
 
 
+def scan(
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A list, folder, database or .data file.")
+    ],
+    against: Annotated[
+        Path | None, typer.Option(metavar="SOURCE", help="A test set, to look for overlap with.")
+    ] = None,
+    root: RootOption = None,
+    classes: Annotated[
+        int | None, typer.Option(min=1, help="Count labels from this number up as bad.")
+    ] = None,
+    names: NamesOption = None,
+    clean: Annotated[
+        Path | None, typer.Option(metavar="LIST", help="Write a list of the good samples.")
+    ] = None,
+    drop_duplicates: Annotated[
+        bool, typer.Option("--drop-duplicates", help="Leave repeats and overlaps out of it too.")
+    ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a sample is bad.")] = False,
+    workers: WorkersOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Read every sample, and report bad ones, class counts, sizes, duplicates and overlap."""
+    from darkroast.cli.scan_text import scan_lines
+    from darkroast.inference.names import read_names
+    from darkroast.jobs import scan as job
+
+    with progress("scanning") as advance:
+        result = job.scan(
+            source,
+            against=against,
+            root=root,
+            classes=classes,
+            class_names=read_names(names),
+            clean=clean,
+            drop_duplicates=drop_duplicates,
+            workers=workers,
+            progress=advance,
+        )
+    if json:
+        print_json(result.as_json())
+    else:
+        print(*map(printable, scan_lines(result)), sep="\n")
+        if clean:
+            print(printable(f"wrote {result.kept} lines to {clean}"))
+    if strict and not result.ok:
+        raise typer.Exit(1)
+
+
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-    for command in (convert, mean):
+    for command in (convert, mean, scan):
         group.command()(command)
     app.add_typer(group, name="data", help="Make, average and check data sets.")

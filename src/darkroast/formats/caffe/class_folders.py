@@ -31,6 +31,9 @@ class ClassFolders(LabelledImages):
     def path(self, index: int) -> Path:
         return self.file / self._names[index]
 
+    def has_labels(self) -> bool:
+        return any("/" in name for name in self._names)
+
     def label(self, index: int) -> int:
         folder, inside, _ = self._names[index].partition("/")
         if not inside:

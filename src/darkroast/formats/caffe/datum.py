@@ -64,7 +64,8 @@ def unpack_datum(message: Any, colours: Colours = "stored") -> Datum:
 def _float_label(message: Any) -> float:
     """jolibrain's label has the same number but is a float, which parses as an unknown field."""
     if not message.HasField("label"):
-        for field in UnknownFieldSet(message):
+        unknown: Any = UnknownFieldSet(message)
+        for field in unknown:
             if (field.field_number, field.wire_type) == (_LABEL_FIELD, _FIXED32):
                 label: float = struct.unpack("<f", struct.pack("<I", field.data))[0]
                 if not math.isfinite(label):
@@ -91,7 +92,7 @@ def pack_datum(content: NDArray[Any] | bytes) -> Any:
         return message
     message.channels, message.height, message.width = content.shape
     if content.dtype == np.uint8:
-        message.data = content.tobytes()
+        message.data, message.encoded = content.tobytes(), False
     else:
         message.float_data.extend(content.ravel().tolist())
     return message

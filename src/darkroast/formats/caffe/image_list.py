@@ -14,6 +14,7 @@ from darkroast.formats.images import is_image_name
 _LINE_START = re.compile(r"^", re.MULTILINE)
 _BLANK_LINE = re.compile(r"^(?:[^\S\n]|\ufeff)*+$", re.MULTILINE)
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_LINES_SAMPLED = 100
 _LARGEST_LABEL = 2**31 - 1
 
 
@@ -29,6 +30,9 @@ class LabelledImages(ABC):
 
     @abstractmethod
     def path(self, index: int) -> Path: ...
+
+    @abstractmethod
+    def has_labels(self) -> bool: ...
 
     @abstractmethod
     def label(self, index: int) -> int:
@@ -72,8 +76,8 @@ class ImageList(LabelledImages):
     def path(self, index: int) -> Path:
         return files.resolve(self._root + self.name(index), self.file)
 
-    def has_label(self, index: int) -> bool:
-        return _split(self.line(index))[1] is not None
+    def has_labels(self) -> bool:
+        return any(_split(self.line(index))[1] for index in range(min(len(self), _LINES_SAMPLED)))
 
     def label(self, index: int) -> int:
         """A word, or nothing, is refused, where Caffe reads it as class 0."""

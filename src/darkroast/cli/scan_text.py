@@ -1,0 +1,38 @@
+"""The findings of `data scan`, as lines for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from darkroast.formats.caffe.datum import spell_shape
+from darkroast.jobs.scan import Scan
+
+_CLASSES, _SIZES, _PAIRS = 30, 5, 5  # shown; --json has the rest
+
+
+def scan_lines(scan: Scan) -> Iterator[str]:
+    yield f"{scan.source}: {scan.records} records, {len(scan.bad)} bad"
+    for record in scan.bad:
+        yield f"  bad: {record.name}: {record.reason}"
+    classes = [
+        f"{entry['class_id']}{f' ({name})' if (name := entry['name']) else ''}: {entry['count']}"
+        for entry in scan.class_counts()
+    ]
+    if classes:
+        yield f"  classes: {_some(classes, _CLASSES)}"
+    sizes = [f"{spell_shape(shape)}: {count}" for shape, count in scan.shapes.most_common()]
+    if sizes:
+        yield f"  sizes (channels x height x width): {_some(sizes, _SIZES)}"
+    yield f"  duplicates: {scan.duplicates}"
+    yield from _pairs(scan.duplicate_examples)
+    if scan.against:
+        yield from scan_lines(scan.against)
+        yield f"in both: {scan.overlap}"
+        yield from _pairs(scan.overlap_examples)
+
+
+def _some(items: Sequence[str], limit: int) -> str:
+    more = f", and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def _pairs(pairs: Sequence[tuple[str, str]]) -> Iterator[str]:
+    return (f"    {one} = {other}" for one, other in pairs[:_PAIRS])

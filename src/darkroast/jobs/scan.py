@@ -1,0 +1,180 @@
+"""`data scan`: read all of a data set, and report what would spoil training on it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast import files
+from darkroast.data.stream import BadRecord
+from darkroast.data.sweep import sweep
+from darkroast.data.worker import DEFAULT_TIMEOUT
+from darkroast.errors import UsageError
+from darkroast.formats.caffe.datum import spell_shape
+from darkroast.jobs.scan_subjects import Finding, Subject, open_subjects
+
+EXAMPLES = 100  # of duplicates, and of overlaps
+_CHUNK = 128
+
+
+@dataclass
+class Scan:
+    source: str
+    records: int
+    class_names: list[str]
+    bad: list[BadRecord] = field(default_factory=list)
+    labels: Counter[float] = field(default_factory=Counter)
+    shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    duplicates: int = 0  # records whose pixels equal an earlier one's
+    duplicate_examples: list[tuple[str, str]] = field(default_factory=list)
+    against: "Scan | None" = None  # the test set
+    overlap: int = 0  # records whose pixels are in the test set too
+    overlap_examples: list[tuple[str, str]] = field(default_factory=list)
+    kept: int | None = None  # lines in the cleaned list
+
+    @property
+    def ok(self) -> bool:
+        return not self.bad and (self.against is None or self.against.ok)
+
+    def class_counts(self) -> list[dict[str, Any]]:
+        """A named class without records is listed too."""
+        names = dict[float, str](enumerate(self.class_names))
+        return [
+            {"class_id": label, "name": names.get(label), "count": self.labels[label]}
+            for label in sorted({*self.labels, *names})
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "source": self.source,
+            "records": self.records,
+            "bad": [record.as_json() for record in self.bad],
+            "classes": self.class_counts(),
+            "sizes": {spell_shape(shape): count for shape, count in self.shapes.most_common()},
+            "duplicates": self.duplicates,
+            "duplicate_examples": self.duplicate_examples,
+            "against": self.against and self.against.as_json(),
+            "overlap": self.overlap,
+            "overlap_examples": self.overlap_examples,
+            "kept": self.kept,
+        }
+
+
+class _Digests(NamedTuple):
+    indices: NDArray[np.int64]  # of the good records
+    values: NDArray[np.uint64]
+
+    def first_with(self, values: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """Return the first record that has each digest, or -1."""
+        distinct, first = np.unique(self.values, return_index=True)
+        if not len(distinct):
+            return np.full(len(values), -1)
+        places = np.searchsorted(distinct, values) % len(distinct)
+        return np.where(distinct[places] == values, self.indices[first[places]], -1)
+
+
+def scan(
+    source: files.StrPath,
+    *,
+    against: files.StrPath | None = None,
+    root: files.StrPath | None = None,
+    classes: int | None = None,
+    class_names: Sequence[str] = (),
+    clean: files.StrPath | None = None,
+    drop_duplicates: bool = False,
+    workers: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Callable[[int, int], None] | None = None,
+) -> Scan:
+    """Check a list, folder, database or .data file; `against` is its test set.
+
+    `clean` gets a list of the good records; `drop_duplicates` leaves out repeats and overlaps too.
+    """
+    subject, *others = open_subjects(source, root, classes, class_names)
+    if against is not None:
+        others = open_subjects(against, root, classes, class_names)
+    if clean is not None:
+        _check_clean(Path(clean), subject, others)
+    result, digests = _read_all(subject, workers, timeout, progress)
+    unwanted = digests.first_with(digests.values) != digests.indices
+    for other in others[:1]:
+        result.against, theirs = _read_all(other, workers, timeout, progress)
+        twins = theirs.first_with(digests.values)
+        shared = twins >= 0
+        result.overlap = int(shared.sum())
+        result.overlap_examples = _examples(subject, digests.indices[shared], other, twins[shared])
+        unwanted |= shared
+    if clean is not None:
+        kept = digests.indices[~unwanted] if drop_duplicates else digests.indices
+        files.write_text(clean, "".join(f"{subject.line(index, Path(clean))}\n" for index in kept))
+        result.kept = len(kept)
+    return result
+
+
+def _check_clean(clean: Path, subject: Subject, others: Sequence[Subject]) -> None:
+    if not subject.is_listable:
+        raise UsageError(
+            "is a database, so there is no list to clean",
+            file=subject.source,
+            fix="leave out --clean: training skips the bad records",
+        )
+    if any(clean.resolve() == Path(given.source).resolve() for given in (subject, *others)):
+        raise UsageError("is being scanned", file=clean, fix="give the cleaned list a new name")
+
+
+def _read_all(
+    subject: Subject,
+    workers: int | None,
+    timeout: float,
+    progress: Callable[[int, int], None] | None,
+) -> tuple[Scan, _Digests]:
+    result = Scan(subject.source, len(subject), subject.class_names)
+    good, values = np.zeros(len(subject), bool), np.zeros(len(subject), np.uint64)
+    chunks = sweep(
+        subject, subject.examine, _tally, chunk=_CHUNK, workers=workers, timeout=timeout,
+        progress=progress,
+    )  # fmt: skip
+    with closing(chunks):
+        for tally, bad in chunks:
+            result.bad += bad
+            if tally:
+                result.labels.update(tally.labels)
+                result.shapes.update(tally.shapes)
+                good[tally.indices], values[tally.indices] = True, tally.digests
+    digests = _Digests(np.flatnonzero(good), values[good])
+    firsts = digests.first_with(digests.values)
+    repeats = firsts != digests.indices
+    result.duplicates = int(repeats.sum())
+    result.duplicate_examples = _examples(
+        subject, digests.indices[repeats], subject, firsts[repeats]
+    )
+    return result, digests
+
+
+class _Tally(NamedTuple):
+    indices: list[int]
+    digests: list[int]
+    labels: Counter[float]
+    shapes: Counter[tuple[int, ...]]
+
+
+def _tally(findings: dict[int, Finding]) -> _Tally:
+    return _Tally(
+        list(findings),
+        [finding.digest for finding in findings.values()],
+        Counter(label for finding in findings.values() for label in finding.labels),
+        Counter(finding.shape for finding in findings.values()),
+    )
+
+
+def _examples(
+    one: Subject, indices: NDArray[np.int64], other: Subject, twins: NDArray[np.int64]
+) -> list[tuple[str, str]]:
+    names = one.names(indices[:EXAMPLES].tolist()), other.names(twins[:EXAMPLES].tolist())
+    return list(zip(*names, strict=True))

@@ -1,0 +1,132 @@
+"""The kinds of data set that `data scan` reads, each as training would read it."""
+
+import hashlib
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast import files
+from darkroast.caffe.records.base import check_class_numbers
+from darkroast.data.databases import open_database
+from darkroast.data.dataset import Catalog
+from darkroast.data.pool import run_isolated
+from darkroast.formats import images
+from darkroast.formats.caffe.class_folders import ClassFolders
+from darkroast.formats.caffe.datum import decode_datum, to_planes
+from darkroast.formats.caffe.image_list import ImageList, LabelledImages
+from darkroast.inference.names import read_names
+from darkroast.jobs.data_sources import NAMES_FILE, is_database, open_images
+
+
+class Finding(NamedTuple):
+    labels: Sequence[float]  # a detector's sample has one for each box
+    shape: tuple[int, ...]
+    digest: int  # of the pixels, so it is the same in a file and in a database
+
+    @classmethod
+    def of(cls, planes: NDArray[Any], labels: Sequence[float]) -> "Finding":
+        digest = hashlib.sha256(f"{planes.shape}".encode())
+        digest.update(np.ascontiguousarray(planes).data)
+        return cls(labels, planes.shape, int.from_bytes(digest.digest()[:8]))
+
+
+class Subject(Catalog):
+    is_listable = True
+
+    def __init__(self, source: Path, classes: int | None, class_names: Sequence[str]) -> None:
+        self.source = str(source)
+        self.class_names = list(class_names)
+        self._classes = classes or len(class_names)
+
+    @abstractmethod
+    def examine(self, index: int) -> Finding:
+        """Called in a worker. Raises `BadSample`."""
+
+    def names(self, indices: list[int]) -> list[str]:
+        return list(map(self.name, indices))
+
+    def line(self, index: int, clean: Path) -> str:
+        """Return the record's line for the list `clean`."""
+        return os.path.abspath(self.name(index))  # noqa: PTH100 (links stay as they are)
+
+    def _checked(self, label: float) -> tuple[float]:
+        if self._classes:
+            check_class_numbers(label, self._classes, None)
+        return (label,)
+
+
+def open_subjects(
+    source: files.StrPath,
+    root: files.StrPath | None,
+    classes: int | None,
+    class_names: Sequence[str],
+) -> list[Subject]:
+    """Return the data set, and its test set if it names one."""
+    path = files.locate(source, what="list, folder or database")
+    if is_database(path):
+        if not class_names and (path / NAMES_FILE).is_file():
+            class_names = read_names(path / NAMES_FILE)
+        return [_Records(path, classes, class_names)]
+    entries = open_images(path, root, class_names)
+    if isinstance(entries, ClassFolders):
+        class_names = entries.classes
+    return [_ImageFiles(entries, classes, class_names, rooted=bool(root))]
+
+
+class _Records(Subject):
+    is_listable = False
+
+    def __init__(self, path: Path, classes: int | None, class_names: Sequence[str]) -> None:
+        super().__init__(path, classes, class_names)
+        self._database = open_database(path)
+
+    def __len__(self) -> int:
+        return len(self._database)
+
+    def name(self, index: int) -> str:
+        return self._database.name(index)
+
+    def names(self, indices: list[int]) -> list[str]:
+        return run_isolated(Subject.names, self, indices) if indices else []
+
+    def examine(self, index: int) -> Finding:
+        values, label = decode_datum(self._database.value(index))
+        return Finding.of(values, self._checked(label))
+
+
+class _ImageFiles(Subject):
+    def __init__(
+        self,
+        entries: LabelledImages,
+        classes: int | None,
+        class_names: Sequence[str],
+        *,
+        rooted: bool,
+    ) -> None:
+        super().__init__(entries.file, classes, class_names)
+        self._entries = entries
+        self._rooted = rooted
+        self._labelled = entries.has_labels()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def name(self, index: int) -> str:
+        return str(self._entries.path(index))
+
+    def examine(self, index: int) -> Finding:
+        labels = self._checked(self._entries.label(index)) if self._labelled else ()
+        return Finding.of(to_planes(images.read_image(self._entries.path(index))), labels)
+
+    def line(self, index: int, clean: Path) -> str:
+        """A name stays as it was, unless the new list would lead elsewhere with it."""
+        name = self._entries.name(index)
+        keeps_root = self._rooted and isinstance(self._entries, ImageList)
+        if not keeps_root and files.resolve(name, clean) != self._entries.path(index):
+            name = super().line(index, clean)
+        return f"{name} {self._entries.label(index)}" if self._labelled else name
