@@ -24,8 +24,8 @@ def test_version_1_of_the_checksum_keeps_its_bytes():
     record = encode_datum(np.array([[[10, 20]]], np.uint8), 7)
     assert record == b"\x82\xea\x30\x05\x01" + crc + PLAIN
     for stored in (record, PLAIN):
-        values, label = decode_datum(stored)
-        assert (values.tolist(), label) == ([[[10, 20]]], 7)
+        datum = decode_datum(stored)
+        assert (datum.values.tolist(), datum.label) == ([[[10, 20]]], 7)
 
 
 @pytest.mark.parametrize("label", [0, 3, -1, 2.5])

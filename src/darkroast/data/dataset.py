@@ -15,7 +15,7 @@ Record = TypeVar("Record")
 Arrays = dict[str, NDArray[Any]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would triple the cost of making one
 class Draw(Generic[Record]):
     """The good record at one position of the sample stream."""
 

@@ -79,9 +79,9 @@ class SampleStream:
         return self.feed.dataset.name(index)
 
     def index_at(self, position: int) -> int:
-        epoch, offset = divmod(position, self._size)
         if not self.feed.shuffle:
-            return offset
+            return position % self._size
+        epoch, offset = divmod(position, self._size)
         if self._order is None or self._order[0] != epoch:
             self._order = (epoch, rng.generator(self.seed, "order", epoch).permutation(self._size))
         return int(self._order[1][offset])

@@ -95,8 +95,8 @@ class _Records(Subject):
         return run_isolated(Subject.names, self, indices) if indices else []
 
     def examine(self, index: int) -> Finding:
-        values, label = decode_datum(self._database.value(index))
-        return Finding.of(values, self._checked(label))
+        datum = decode_datum(self._database.value(index))
+        return Finding.of(datum.values, self._checked(datum.label))
 
 
 class _ImageFiles(Subject):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from darkroast import rng
-from darkroast.caffe.records.base import Records
+from darkroast.caffe.records.base import Records, check_class_numbers
 from darkroast.caffe.records.sources import DatumSource, Shape, match_channels
 from darkroast.caffe.records.transform import Transform
 from darkroast.data.dataset import Arrays, Draw
@@ -55,11 +55,11 @@ class DatumRecords(Records[Datum]):
         datum = self.datums.read(index)
         if datum.values.shape != self.record_shape:
             datum = self._fit(datum)
-        for limit in self.label_limits:
-            if limit.top != self.tops[0]:
-                self.check_labels(limit.top, datum.label)
-            elif self.transform.mean is None and self.transform.scale == 1:
-                self.check_labels(limit.top, datum.values)
+        for top, classes, ignore in self.label_limits:
+            if top != self.tops[0]:
+                check_class_numbers(datum.label, classes, ignore)
+            elif self.transform.mean is None and self.transform.scale == 1:  # a map of labels
+                check_class_numbers(datum.values, classes, ignore)
         return datum
 
     def _fit(self, datum: Datum) -> Datum:

@@ -6,17 +6,18 @@ library that rewrites the record moves it to the end, where it no longer counts,
 record is not taken for a damaged one.
 """
 
+import struct
 import zlib
 
 from darkroast.errors import BadSample
 
 _TAG = b"\x82\xea\x30"
 _HEAD = _TAG + b"\x05\x01"  # then the field's length, and the version
-_SIZE = len(_HEAD) + 4
+_FIELD = struct.Struct("<5sI")
 
 
 def seal(message: bytes) -> bytes:
-    return _HEAD + zlib.crc32(message).to_bytes(4, "little") + message
+    return _FIELD.pack(_HEAD, zlib.crc32(message)) + message
 
 
 def is_sealed(record: bytes) -> bool:
@@ -25,9 +26,8 @@ def is_sealed(record: bytes) -> bool:
 
 def verify(record: bytes) -> None:
     """Raise `BadSample` if the record has a checksum that does not match."""
-    if not record.startswith(_TAG):
-        return
-    if not record.startswith(_HEAD):
+    if record.startswith(_HEAD):
+        if record[: _FIELD.size] != _FIELD.pack(_HEAD, zlib.crc32(record[_FIELD.size :])):
+            raise BadSample("fails its checksum: it was damaged after conversion")
+    elif is_sealed(record):
         raise BadSample("its checksum is damaged, or of a version newer than this darkroast")
-    if zlib.crc32(memoryview(record)[_SIZE:]).to_bytes(4, "little") != record[len(_HEAD) : _SIZE]:
-        raise BadSample("fails its checksum: it was damaged after conversion")

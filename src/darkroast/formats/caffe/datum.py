@@ -2,7 +2,8 @@
 
 import math
 import struct
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -19,7 +20,8 @@ Colours = Literal["stored", "color", "gray"]  # what an encoded image is decoded
 _LABEL_FIELD, _FIXED32 = 5, 5
 
 
-class Datum(NamedTuple):
+@dataclass(slots=True)
+class Datum:
     values: NDArray[Any]  # CxHxW, uint8 or float32; an image's channels are blue, green, red
     label: float
 

@@ -26,19 +26,19 @@ class LmdbCursor(Cursor):
     def __init__(self, path: Path) -> None:
         self._environment = _environment(path / DATA_FILE if path.is_dir() else path)
         self.count = self._environment.stat()["entries"]
-        self._cursor = self._environment.begin().cursor()
+        self._cursor: lmdb.Cursor = self._environment.begin().cursor()
 
     def first(self) -> bool:
-        return bool(self._cursor.first())
+        return self._cursor.first()
 
     def last(self) -> bool:
-        return bool(self._cursor.last())
+        return self._cursor.last()
 
     def seek(self, key: bytes) -> bool:
         return bool(key and self._cursor.set_key(key))
 
     def next(self) -> bool:
-        return bool(self._cursor.next())
+        return self._cursor.next()
 
     def key(self) -> bytes:
         return bytes(self._cursor.key())

@@ -57,7 +57,7 @@ class Database:
             raise self._damaged(f"{error}, on the way to record {index}") from error
 
     def value(self, index: int) -> bytes:
-        cursor = self._open()
+        cursor = self._cursor or self._open()
         try:
             self._move(cursor, index)
             return cursor.value()
@@ -89,6 +89,11 @@ class Database:
 
     def _move(self, cursor: Cursor, index: int) -> None:
         at, self._at = self._at, None  # unknown, should a step fail
+        if at == index - 1 and index % _MARK_EVERY:  # the usual case, kept short
+            if cursor.next():
+                self._at = index
+                return
+            at = None
         if at is None or not 0 <= index - at <= _MARK_EVERY:
             mark = min(index // _MARK_EVERY, len(self._marks) - 1)
             while mark > 0 and not cursor.seek(self._marks[mark]):  # the key itself is damaged
