@@ -10,6 +10,8 @@ from types import ModuleType
 class DarkroastError(Exception):
     """The base of every error that darkroast raises on purpose."""
 
+    exit_status = 1
+
     def __init__(
         self,
         cause: str,
@@ -30,6 +32,8 @@ class DarkroastError(Exception):
 
 class UsageError(DarkroastError):
     """The arguments of a call or command do not fit together."""
+
+    exit_status = 2
 
 
 class UnreadableFile(DarkroastError):
@@ -66,6 +70,10 @@ class DamagedImage(BadSample):
 
 class TrainingError(DarkroastError):
     """A run cannot start or go on."""
+
+
+class Interrupted(TrainingError):
+    """A signal stopped a run, after a snapshot."""
 
 
 class DeviceError(DarkroastError):

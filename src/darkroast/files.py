@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import json
+import math
 import os
 import stat
 import sys
@@ -170,6 +171,15 @@ def append_line(path: Path, line: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def json_ready(value: Any) -> Any:
+    """JSON has no NaN or infinity: they become null."""
+    if isinstance(value, dict):
+        return {key: json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def read_json_lines(path: Path) -> list[dict[str, Any]]:

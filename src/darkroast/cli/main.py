@@ -10,7 +10,7 @@ import typer
 
 import darkroast
 from darkroast.cli import commands
-from darkroast.errors import DarkroastError, UsageError, printable
+from darkroast.errors import DarkroastError, printable
 from darkroast.report.terminal import showing_notices
 
 DEBUG_FLAG = "--debug"
@@ -59,7 +59,7 @@ def run(arguments: Sequence[str]) -> int:
         if debug:
             raise
         print(f"error: {_explain(error)}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
+        return error.exit_status if isinstance(error, DarkroastError) else 1
     return 0
 
 

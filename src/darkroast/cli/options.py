@@ -1,12 +1,13 @@
 """Arguments and options that several commands share."""
 
 import json
-import math
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from darkroast.files import json_ready
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A prototxt or a cfg.")]
 WeightsArgument = Annotated[
@@ -39,13 +40,4 @@ def parse_size(text: str | None) -> tuple[int, int] | None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_finite(value), indent=2))
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(json_ready(value), indent=2))

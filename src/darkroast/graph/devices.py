@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -10,6 +11,10 @@ import torch
 from darkroast.errors import DeviceError, UsageError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|can't allocate memory|not enough memory|_ALLOC_FAILED|std::bad_alloc"
+)
+_DEVICE_FAULT = re.compile("CUDA error|HIP error|cuDNN error|CUBLAS_STATUS_|CUDNN_STATUS_")
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -39,6 +44,23 @@ def device_name(device: torch.device) -> str:
 def synchronize(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def needs_new_process(error: BaseException) -> bool:
+    """After most faults of a GPU, every later call in the process fails too."""
+    is_fault = isinstance(error, RuntimeError) and bool(_DEVICE_FAULT.search(str(error)))
+    return is_fault and not is_out_of_memory(error)
+
+
+def release_cached_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
 
 
 @contextmanager

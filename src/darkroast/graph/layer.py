@@ -31,7 +31,7 @@ class Layer(nn.Module):
     """
 
     # The output is a new tensor that backward never reads, so its one reader may overwrite it.
-    output_is_scratch: ClassVar[bool] = False
+    output_is_scratch: bool = False
     # Run the layer even when nothing reads its outputs.
     has_side_effects: ClassVar[bool] = False
 
@@ -47,6 +47,10 @@ class Layer(nn.Module):
     def flops(self, shapes: Sequence[Shape]) -> int:
         """Return the operations of one forward pass; a multiply-add counts as two."""
         return sum(prod(shape) for shape in self.output_shapes(shapes))
+
+    def running_statistics(self) -> list[Tensor]:
+        """Return the tensors that a training pass itself changes, such as running means."""
+        return list(self.buffers())
 
     def in_place_kernel(self) -> Kernel | None:
         """Return a `forward` that may overwrite the first input, if the layer has one."""
@@ -75,6 +79,7 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     line: int | None = None
+    detached: frozenset[int] = frozenset()  # positions of the inputs that receive no gradient
 
 
 def format_shape(shape: Sequence[int]) -> str:

@@ -1,6 +1,8 @@
 """The executor: a torch module that runs nodes wired by blob name."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,7 @@ class Network(nn.Module):
         self.clock = Clock()
         self.layers = nn.ModuleList(node.layer for node in nodes)
         self.register_buffer("_marker", torch.empty(0), persistent=False)
+        self._observer: Observer | None = None
         self._plans: dict[tuple[tuple[str, ...], tuple[str, ...], bool], Plan] = {}
         for index, node in enumerate(nodes):
             node.layer.clock = self.clock
@@ -51,13 +54,20 @@ class Network(nn.Module):
     def dtype(self) -> torch.dtype:
         return self._marker.dtype
 
+    @contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        """Within the block, nodes run unfused, and the observer sees each after it has run."""
+        self._observer = observer
+        try:
+            yield
+        finally:
+            self._observer = None
+
     def forward(
-        self,
-        feed: Mapping[str, Tensor],
-        outputs: Sequence[str] | None = None,
-        observer: Observer | None = None,
+        self, feed: Mapping[str, Tensor], outputs: Sequence[str] | None = None
     ) -> dict[str, Tensor]:
-        """Run only what `outputs` need. An observer sees each node, unfused, after it has run."""
+        """Run only the nodes that `outputs` need."""
+        observer = self._observer
         plan = self.plan(list(feed), outputs, optimise=observer is None)
         values: list[Any] = [*feed.values(), *[None] * (plan.slot_count - len(feed))]
         for step in plan.steps:
@@ -83,6 +93,20 @@ class Network(nn.Module):
         if key not in self._plans:
             self._plans[key] = make_plan(self.nodes, key[0], key[1], optimise=optimise)
         return self._plans[key]
+
+    def pruned(self, fed: Sequence[str], outputs: Sequence[str]) -> "Network":
+        """Return a network of just the nodes that `outputs` need. It shares their layers."""
+        part = copy.copy(self)
+        part.nodes = [step.node for step in self.plan(fed, outputs, optimise=False).steps]
+        part.inputs = {name: shape for name, shape in self.inputs.items() if name in fed}
+        part.outputs = list(outputs)
+        return part
+
+    def running_statistics(self) -> list[Tensor]:
+        """Return, once each, the tensors that a training pass itself changes."""
+        return list(
+            {id(t): t for node in self.nodes for t in node.layer.running_statistics()}.values()
+        )
 
     def walk_shapes(
         self, inputs: Mapping[str, Shape] | None = None

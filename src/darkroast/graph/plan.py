@@ -18,6 +18,10 @@ class Step:
     writes: list[int]
     releases: list[int] = field(default_factory=list)  # slots that nothing reads afterwards
 
+    @property
+    def is_plain(self) -> bool:
+        return self.kernel is self.node.layer
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -45,7 +49,7 @@ def make_plan(
         for name, slot in zip(node.outputs, writes, strict=True):
             if node.inputs or name not in fed:  # a fed blob takes the place of a generated one
                 slots[name] = slot
-        steps.append(Step(node, node.layer, reads, writes))
+        steps.append(Step(node, _kernel_of(node), reads, writes))
 
     results = {name: _slot_of(name, slots) for name in wanted}
     steps, needed = _prune(steps, set(results.values()))
@@ -60,6 +64,14 @@ def make_plan(
         _overwrite_scratch(steps, readers)
     _release_after_last_use(steps, set(results.values()))
     return Plan(steps, count, results)
+
+
+def _kernel_of(node: Node) -> Kernel:
+    if not node.detached:
+        return node.layer
+    return lambda *inputs: node.layer(
+        *(x.detach() if at in node.detached else x for at, x in enumerate(inputs))
+    )
 
 
 def _slot_of(name: str, slots: dict[str, int]) -> int:
@@ -86,7 +98,7 @@ def _fuse(steps: list[Step], readers: Counter[int]) -> list[Step]:
     for step in steps:
         if fused and len(step.reads) == 1 and readers[step.reads[0]] == 1:
             last = fused[-1]
-            if last.writes == step.reads and last.kernel is last.node.layer:
+            if last.writes == step.reads and last.is_plain and step.is_plain:
                 kernel = last.node.layer.fused_kernel(step.node.layer)
                 if kernel is not None:
                     fused[-1] = Step(last.node, kernel, last.reads, step.writes)
@@ -98,7 +110,7 @@ def _fuse(steps: list[Step], readers: Counter[int]) -> list[Step]:
 def _overwrite_scratch(steps: list[Step], readers: Counter[int]) -> None:
     scratch = {slot for step in steps if step.node.layer.output_is_scratch for slot in step.writes}
     for step in steps:
-        if step.kernel is step.node.layer and step.reads:
+        if step.is_plain and step.reads:
             first = step.reads[0]
             if first in scratch and readers[first] == 1:
                 step.kernel = step.node.layer.in_place_kernel() or step.kernel

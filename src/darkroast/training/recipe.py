@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -20,11 +21,22 @@ Scores = dict[str, Any]  # numbers by name, ready for JSON; lists and mappings a
 
 @dataclass(frozen=True)
 class Batch:
-    """The arrays of all feeds at one batch number, on the network's device."""
+    """The arrays of all feeds at one batch number. A recipe gets them on its device."""
 
     tensors: Mapping[str, Tensor]
     count: int  # of samples in the first feed
     number: int
+
+    def to(self, device: torch.device) -> "Batch":
+        moved = {name: tensor.to(device) for name, tensor in self.tensors.items()}
+        return Batch(moved, self.count, self.number)
+
+    def slice(self, start: int, stop: int) -> "Batch | None":
+        """Return some of the samples, or None unless every tensor has a row for each sample."""
+        if not self.tensors or any(t.shape[:1] != (self.count,) for t in self.tensors.values()):
+            return None
+        tensors = {name: tensor[start:stop] for name, tensor in self.tensors.items()}
+        return Batch(tensors, stop - start, self.number)
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,10 @@ class Evaluation(ABC):
     def score(self, batches: Iterable[Batch]) -> Scores:
         """Called without gradients. It leaves the training network in training mode."""
 
+    def split(self, batch: Batch, start: int, stop: int) -> Batch | None:
+        """Return some samples of a batch that does not fit in memory, or None if it cannot be."""
+        return batch.slice(start, stop)
+
 
 class Recipe(ABC):
     """Iterations count finished updates: the first step runs at iteration 0."""
@@ -91,6 +107,8 @@ class Recipe(ABC):
     first_iteration: int = 0
     # Whether `restore` can bring back all weights and history. If not, STEM.resume holds them.
     originals_hold_history: bool = True
+    # A loss that is capped shows divergence by staying near the cap, not by overflowing.
+    loss_cap: float | None = None
 
     @abstractmethod
     def forward(self, batch: Batch) -> Outcome: ...
@@ -118,12 +136,7 @@ class Recipe(ABC):
 
     def split(self, batch: Batch, start: int, stop: int) -> Batch | None:
         """Return some samples of a batch that does not fit in memory, or None if it cannot be."""
-        tensors = batch.tensors
-        if not tensors or any(t.shape[:1] != (batch.count,) for t in tensors.values()):
-            return None
-        return Batch(
-            {name: t[start:stop] for name, t in tensors.items()}, stop - start, batch.number
-        )
+        return batch.slice(start, stop)
 
     def after_update(self, iteration: int, loss: float) -> None:  # noqa: B027
         """For state of the recipe's own, such as averaged weights."""

@@ -12,7 +12,7 @@ from darkroast.errors import DefinitionError, FormatError, nearest
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.schema import Message
 from darkroast.formats.caffe.tokens import Token, read_number, read_string, tokenize
-from darkroast.formats.signatures import identify, wrong_file
+from darkroast.formats.definitions import read_definition
 
 _CLOSERS = {"{": "}", "<": ">"}
 _BOOLEANS = {"true": True, "t": True, "false": False, "f": False}
@@ -51,15 +51,6 @@ class Document:
 def read_prototxt(path: Path, message_name: str) -> Document:
     """Unknown fields do not stop the reading: the document's places list them."""
     return parse_prototxt(read_definition(path), message_name, path)
-
-
-def read_definition(path: Path) -> str:
-    """Return the text of a prototxt or cfg, or say what the file really is."""
-    with files.reading(path) as stream:
-        head = stream.read(1024)
-    if identify(head):
-        raise wrong_file(path, head, "a net or solver definition")
-    return files.read_text(path, limit=limits.DEFINITION_BYTES)
 
 
 def parse_prototxt(text: str, message_name: str, path: Path) -> Document:

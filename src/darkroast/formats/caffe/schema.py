@@ -18,7 +18,7 @@ _Field = descriptors.FieldDescriptorProto
 _SCALARS = {"bool", "bytes", "double", "float", "int32", "int64", "string", "uint32", "uint64"}
 
 
-def new(name: str, **fields: Any) -> Message:
+def new(name: str, /, **fields: Any) -> Message:
     return message_class(name)(**fields)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darkroast import notices
 from darkroast.errors import DefinitionError, FormatError, nearest
-from darkroast.formats.caffe.prototxt import read_definition
+from darkroast.formats.definitions import read_definition
 
 NET_SECTIONS = ("net", "network")
 

@@ -1,0 +1,79 @@
+"""From a recipe's feeds to batches of tensors, with bad records sent to quarantine."""
+
+import time
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from itertools import tee
+
+import torch
+
+from darkroast import notices
+from darkroast.data.dataset import Feed
+from darkroast.data.loader import Loader, Request
+from darkroast.data.pool import usable_cores
+from darkroast.data.quarantine import Quarantine
+from darkroast.data.worker import DEFAULT_TIMEOUT
+from darkroast.training.recipe import Batch
+
+_MOST_WORKERS = 8
+
+
+def default_workers(device: torch.device) -> int:
+    """On a CPU the workers share the cores with the net, so there are fewer."""
+    spare = usable_cores() // 4 if device.type == "cpu" else usable_cores() - 1
+    return max(1, min(spare, _MOST_WORKERS))
+
+
+class BatchSource:
+    """In training a bad record is replaced; in evaluation it is left out."""
+
+    def __init__(
+        self,
+        feeds: Sequence[Feed],
+        quarantine: Quarantine,
+        *,
+        seed: int,
+        workers: int,
+        training: bool,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self.seconds_waited = 0.0
+        self.left_out = 0  # by the latest call of `batches`
+        self._quarantine = quarantine
+        self._noticed: set[notices.Notice] = set()
+        self._loaders = [
+            Loader(feed, seed=seed, workers=workers, replace_bad=training, timeout=timeout)
+            for feed in feeds
+        ]
+
+    def batches(self, requests: Iterable[Request]) -> Generator[Batch, None, None]:
+        """Yield CPU tensors. A batch in which every record is bad is passed over."""
+        self.left_out = 0
+        own, *copies = tee(requests, len(self._loaders) + 1)
+        with ExitStack() as stack:
+            streams = [
+                stack.enter_context(closing(loader.batches(copy)))
+                for loader, copy in zip(self._loaders, copies, strict=True)
+            ]
+            for request in own:
+                began = time.perf_counter()
+                parts = [next(stream) for stream in streams]
+                self.seconds_waited += time.perf_counter() - began
+                for loader, part in zip(self._loaders, parts, strict=True):
+                    self._emit_new(part.notices)
+                    self.left_out += len(part.bad)
+                    self._quarantine.add(part.bad, len(loader.feed.dataset), request.iteration)
+                if all(part.count for part in parts):
+                    arrays = (item for part in parts for item in part.arrays.items())
+                    tensors = {name: torch.from_numpy(array) for name, array in arrays}
+                    yield Batch(tensors, parts[0].count if parts else 0, request.batch_number)
+
+    def _emit_new(self, found: Iterable[notices.Notice]) -> None:
+        for notice in found:
+            if notice not in self._noticed:
+                self._noticed.add(notice)
+                notices.emit(notice)
+
+    def close(self) -> None:
+        for loader in self._loaders:
+            loader.close()

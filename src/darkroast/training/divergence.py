@@ -1,0 +1,112 @@
+"""Skip a step that is not finite; if that persists, go back to a good state with a lower rate."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from darkroast.errors import TrainingError
+from darkroast.training.culprit import first_fault
+from darkroast.training.gradients import StepResult
+from darkroast.training.progress import Progress, live_tensors
+from darkroast.training.recipe import Batch, Recipe
+
+SKIPS_IN_A_ROW = 8
+STEPS_AT_CAP = 20
+ROLLBACKS = 3
+RATE_FACTOR = 0.25
+_ANCHOR_INTERVAL = 200
+_EXPLODED = 10  # times the first loss
+
+
+class Diverged(TrainingError):
+    """Lower rates did not help. The recipe holds its last good state, if it ever had one."""
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    progress: Progress
+    tensors: dict[str, Tensor]
+
+
+class DivergenceGuard:
+    """The state to go back to is kept in host memory, and only after a sound pass through it."""
+
+    def __init__(self, recipe: Recipe, progress: Progress, warn: Callable[[str], None]) -> None:
+        self._recipe = recipe
+        self._progress = progress
+        self._warn = warn
+        self._anchor: _Anchor | None = None
+        self._skips = 0
+
+    def accepts(self, step: StepResult) -> bool:
+        """Return whether the step's update may be applied. If not, `recover` comes next."""
+        progress, cap = self._progress, self._recipe.loss_cap
+        if not step.finite:
+            return False
+        self._skips = 0
+        if progress.first_loss is None:
+            progress.first_loss = abs(step.loss)
+        at_cap = cap is not None and step.loss >= cap / 2
+        healthy = not at_cap and abs(step.loss) <= _EXPLODED * max(progress.first_loss, 1)
+        # At snapshots too, so that a run resumed from one goes back to the same place.
+        due = progress.iteration % _ANCHOR_INTERVAL == 0 or self._recipe.snapshot_due(
+            progress.iteration
+        )
+        if self._anchor is None or (due and healthy):
+            self._anchor = None
+            copies = {k: t.to("cpu", copy=True) for k, t in live_tensors(self._recipe).items()}
+            self._anchor = _Anchor(replace(progress), copies)
+        progress.steps_at_cap = progress.steps_at_cap + 1 if at_cap else 0
+        return progress.steps_at_cap < STEPS_AT_CAP
+
+    def recover(self, step: StepResult) -> None:
+        """Move the run's progress on past the step's batches, or back to the last good state."""
+        if step.finite:
+            cap = self._recipe.loss_cap
+            self.roll_back(f"the loss is stuck near its cap of {cap:.4f}", step.batches)
+            return
+        self._skips += 1
+        if self._skips == SKIPS_IN_A_ROW:
+            self.roll_back(f"{self._skips} steps in a row were not finite", step.batches)
+        elif self._skips == 1:
+            self._warn("the loss or a gradient is not finite, so the step is skipped")
+
+    def roll_back(self, symptom: str, batches: Sequence[Batch]) -> None:
+        progress, anchor = self._progress, self._anchor
+        failure = None
+        if anchor is None or progress.rollbacks == ROLLBACKS:
+            failure = self._failure(symptom, batches)
+        else:
+            self._warn(
+                f"{symptom}; going back to iteration {anchor.progress.iteration} with "
+                f"{progress.rate_scale * RATE_FACTOR:g} times the scheduled rate"
+            )
+            progress.rollbacks += 1
+            progress.rate_scale *= RATE_FACTOR
+        if anchor is not None:
+            self._restore(anchor)
+        if failure is not None:
+            raise failure
+
+    @torch.no_grad()
+    def _restore(self, anchor: _Anchor) -> None:
+        for name, tensor in live_tensors(self._recipe).items():
+            tensor.copy_(anchor.tensors[name])
+        self._progress.iteration = anchor.progress.iteration
+        self._progress.batch_number = anchor.progress.batch_number
+        self._progress.steps_at_cap = self._skips = 0
+
+    def _failure(self, symptom: str, batches: Sequence[Batch]) -> Diverged:
+        progress = self._progress
+        cause = f"training diverged at iteration {progress.iteration}: {symptom}"
+        if progress.rollbacks:
+            cause += f", even at {progress.rate_scale:g} times the scheduled rate"
+        node, fault = first_fault(self._recipe, batches, progress.parts)
+        return Diverged(
+            f"{cause}; {fault}",
+            file=self._recipe.definition if node is None else self._recipe.network.source,
+            line=None if node is None else node.line,
+            fix="lower the learning rate, and check the scale of the inputs and the first weights",
+        )

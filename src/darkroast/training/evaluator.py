@@ -1,0 +1,76 @@
+"""Run an evaluation: in training, and for `darkroast test`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import torch
+
+from darkroast.data.loader import Request
+from darkroast.data.quarantine import Quarantine
+from darkroast.data.worker import DEFAULT_TIMEOUT
+from darkroast.graph.devices import is_out_of_memory, release_cached_memory
+from darkroast.training.batches import BatchSource
+from darkroast.training.events import Tested
+from darkroast.training.memory import more_parts, pieces
+from darkroast.training.recipe import Batch, Evaluation, Scores
+
+
+class Evaluator:
+    def __init__(
+        self,
+        evaluation: Evaluation,
+        quarantine: Quarantine,
+        *,
+        seed: int,
+        workers: int,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self.evaluation = evaluation
+        self._seed = seed
+        self._parts = 1
+        self._source = BatchSource(
+            evaluation.feeds,
+            quarantine,
+            seed=seed,
+            workers=workers,
+            training=False,
+            timeout=timeout,
+        )
+
+    def run(self, iteration: int) -> Tested:
+        scores = self._score(self.evaluation.batch_numbers(iteration), iteration)
+        return Tested(iteration, self.evaluation.name, scores, self._source.left_out)
+
+    def rehearse(self, iteration: int) -> None:
+        """Try one batch, so that a mistake in validation shows now and not hours in."""
+        self._score(self.evaluation.batch_numbers(iteration)[:1], iteration)
+
+    def close(self) -> None:
+        self._source.close()
+
+    @torch.no_grad()
+    def _score(self, numbers: range, iteration: int) -> Scores:
+        network = self.evaluation.network
+        statistics = [(tensor, tensor.clone()) for tensor in network.running_statistics()]
+        while True:
+            requests = (Request(number, iteration) for number in numbers)
+            try:
+                with closing(self._source.batches(requests)) as batches:
+                    return self.evaluation.score(self._on_device(batches))
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            finally:
+                for tensor, before in statistics:  # validation data must not leak into the model
+                    tensor.copy_(before)
+            release_cached_memory(network.device)
+            size = max((feed.batch_size for feed in self.evaluation.feeds), default=1)
+            self._parts = more_parts(self._parts, size)
+
+    def _on_device(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        network = self.evaluation.network
+        network.clock.seed = self._seed
+        for batch in batches:
+            for part, piece in enumerate(pieces(batch, self._parts, self.evaluation.split)):
+                network.clock.batch_number, network.clock.part = batch.number, part
+                yield piece.to(network.device)

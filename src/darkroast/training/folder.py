@@ -1,0 +1,82 @@
+"""A run's folder: held by one run at a time, and never overwriting what another run left."""
+
+import fcntl
+import os
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from darkroast import files, notices
+from darkroast.data.quarantine import BAD_LIST, QUARANTINE_LOG
+from darkroast.errors import TrainingError
+from darkroast.training.metrics import METRICS_FILE
+
+REPORT_FILE, PREVIEW_FILE = "report.html", "batch.jpg"
+_LOCK_FILE = ".darkroast.lock"
+
+
+class RunFolder:
+    """Made and locked at once, so that a folder that cannot be written fails before training."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._aside: Path | None = None
+        files.make_folder(path)
+        try:
+            self._lock = os.open(path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise files.write_failed(path, error) from error
+        self._take_lock()
+
+    def _take_lock(self) -> None:
+        """The kernel frees the lock however its holder ends, so none is ever stale."""
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(self._lock, 200).decode(errors="replace")
+            self.close()
+            raise TrainingError(
+                f"another run is writing here ({holder})",
+                file=self.path,
+                fix="wait for it, or give this run a folder of its own with --out",
+            ) from None
+        except OSError:
+            notices.warn(
+                "cannot be locked, so a second run here would go unnoticed", file=self.path
+            )
+        with suppress(OSError):
+            os.ftruncate(self._lock, 0)
+            os.write(self._lock, f"process {os.getpid()} on {socket.gethostname()}".encode())
+
+    def remove_partial_files(self, prefix: str) -> None:
+        """Delete what a run that was killed in the middle of a snapshot left."""
+        starts = (f".{prefix[:40]}", f".{REPORT_FILE}", f".{PREVIEW_FILE}")
+        for path in self.path.glob(f".*{files.PARTIAL_SUFFIX}"):
+            if path.name.startswith(starts):
+                with suppress(OSError):
+                    path.unlink()
+
+    def set_logs_aside(self) -> None:
+        names = (METRICS_FILE, QUARANTINE_LOG, BAD_LIST, REPORT_FILE, PREVIEW_FILE)
+        if (self.path / METRICS_FILE).exists():
+            self.set_aside(self.path / name for name in names)
+
+    def set_aside(self, paths: Iterable[Path]) -> None:
+        """Move another run's files out of the way."""
+        for path in filter(Path.exists, paths):
+            if self._aside is None:
+                folders = (self.path / f"earlier-run-{number}" for number in count(1))
+                self._aside = next(folder for folder in folders if not folder.exists())
+                files.make_folder(self._aside)
+                notices.inform(
+                    "an earlier run's files that this one would replace go here", file=self._aside
+                )
+            try:
+                path.replace(self._aside / path.name)
+            except OSError as error:
+                raise files.write_failed(self._aside, error) from error
+
+    def close(self) -> None:
+        os.close(self._lock)

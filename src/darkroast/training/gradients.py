@@ -1,0 +1,105 @@
+"""The forward and backward passes of one step."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from darkroast.graph.devices import is_out_of_memory, release_cached_memory
+from darkroast.training.memory import more_parts, pieces
+from darkroast.training.progress import Progress
+from darkroast.training.recipe import Batch, Recipe
+
+
+@dataclass(frozen=True)
+class StepResult:
+    loss: float
+    finite: bool  # the loss, every gradient and every running statistic
+    extras: Mapping[str, Tensor]
+    batches: Sequence[Batch]
+
+
+class GradientPass:
+    """Leaves the summed gradients in `.grad`. A failed or undone pass changes nothing else."""
+
+    def __init__(self, recipe: Recipe, warn: Callable[[str], None]) -> None:
+        self._recipe = recipe
+        self._warn = warn
+        self._parameters = list(recipe.network.parameters())
+        self._statistics = [t.detach() for t in recipe.network.running_statistics() if t.numel()]
+        self._statistics_before = [tensor.clone() for tensor in self._statistics]
+
+    def run(self, stream: Iterator[Batch], progress: Progress) -> StepResult:
+        _copy_all(self._statistics_before, self._statistics)
+        batches: list[Batch] = []
+        while True:
+            try:
+                return self._accumulate(stream, batches, progress)
+            except BaseException as error:
+                self.undo()
+                if not is_out_of_memory(error):
+                    raise
+            # Outside the handler, whose traceback would keep the failed pass's blobs alive.
+            release_cached_memory(self._recipe.network.device)
+            size = self._recipe.schedule.batch_size
+            progress.parts = more_parts(progress.parts, size)
+            self._warn(
+                f"out of memory; each batch of {size} is now split into {progress.parts} parts "
+                "whose gradients add up (BatchNorm sees one part at a time)"
+            )
+
+    def undo(self) -> None:
+        _copy_all(self._statistics, self._statistics_before)
+        self._drop_gradients()
+
+    def _drop_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    def _accumulate(
+        self, stream: Iterator[Batch], batches: list[Batch], progress: Progress
+    ) -> StepResult:
+        recipe, clock = self._recipe, self._recipe.network.clock
+        self._drop_gradients()
+        clock.seed, clock.iteration = progress.seed, progress.iteration
+        losses = []
+        for index in range(recipe.schedule.accumulation):
+            if index == len(batches):
+                batches.append(next(stream))
+            batch = batches[index]
+            for part, piece in enumerate(pieces(batch, progress.parts, recipe.split)):
+                clock.batch_number, clock.part = batch.number, part
+                outcome = recipe.forward(piece.to(recipe.network.device))
+                objective, loss = outcome.objective, outcome.loss.detach()
+                if piece is not batch:
+                    share = piece.count / batch.count
+                    objective, loss = objective * share, loss * share
+                if objective.requires_grad:
+                    torch.autograd.backward(objective)
+                losses.append(loss)
+        gradients = [p.grad for p in self._parameters if p.grad is not None]
+        total = torch.stack(losses).sum() / recipe.schedule.accumulation
+        mean_loss, checksum = torch.stack(
+            [total, _digest([total, *gradients, *self._statistics])]
+        ).tolist()
+        extras = {name: value.detach() for name, value in outcome.extras.items()}
+        return StepResult(mean_loss, math.isfinite(checksum), extras, batches)
+
+
+def all_finite(tensors: Sequence[Tensor]) -> bool:
+    return all(math.isfinite(t.sum()) or bool(t.isfinite().all()) for t in tensors)
+
+
+def _digest(tensors: list[Tensor]) -> Tensor:
+    """Return a number that is finite only if every value is, in one pass over memory."""
+    tensors = [tensor for tensor in tensors if tensor.is_floating_point()]
+    if tensors[0].device.type == "cpu":
+        return torch.stack([tensor.sum() for tensor in tensors]).sum()
+    return torch.stack(torch._foreach_norm(tensors, 1)).sum()
+
+
+def _copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_(targets, sources)

@@ -1,0 +1,158 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from itertools import count
+
+import torch
+
+from darkroast.data.loader import Request
+from darkroast.errors import Interrupted, WriteFailed
+from darkroast.graph.devices import needs_new_process
+from darkroast.training.batches import BatchSource
+from darkroast.training.divergence import DivergenceGuard
+from darkroast.training.evaluator import Evaluator
+from darkroast.training.events import Incident, Listener
+from darkroast.training.gradients import GradientPass, all_finite
+from darkroast.training.meter import Meter
+from darkroast.training.progress import Progress, live_tensors
+from darkroast.training.recipe import Batch, Occasion, Recipe, Scores
+from darkroast.training.saver import Saver
+from darkroast.training.signals import SignalRequests
+
+
+class Loop:
+    def __init__(
+        self,
+        recipe: Recipe,
+        progress: Progress,
+        source: BatchSource,
+        evaluators: Sequence[Evaluator],
+        saver: Saver,
+        emit: Listener,
+    ) -> None:
+        self.recipe = recipe
+        self.progress = progress
+        self.scores: Scores = {}  # the latest, of the first evaluation
+        self._source = source
+        self._evaluators = evaluators
+        self._saver = saver
+        self._emit = emit
+        self._gradients = GradientPass(recipe, self._warn)
+        self._guard = DivergenceGuard(recipe, progress, self._warn)
+        schedule = recipe.schedule
+        self._meter = Meter(schedule, schedule.batch_size * schedule.accumulation)
+        self._stream: Generator[Batch, None, None] | None = None
+        self.last_batches: Sequence[Batch] = ()
+        self._updating = False
+
+    def run(self) -> None:
+        """Train to the end. Whatever stops it sooner, a sound state is saved first."""
+        with SignalRequests() as signals, closing(self):
+            try:
+                self._train(signals)
+            except Exception as error:
+                if not isinstance(error, WriteFailed) and not needs_new_process(error):
+                    self._save_what_is_sound()
+                raise
+
+    def _train(self, signals: SignalRequests) -> None:
+        recipe, progress = self.recipe, self.progress
+        if progress.iteration == 0 and recipe.evaluation_due(0):
+            self._evaluate()
+        else:
+            for evaluator in self._evaluators:
+                evaluator.rehearse(progress.iteration)
+        while progress.iteration < recipe.schedule.max_iter:
+            if signals.stop:
+                raise self._interrupted(signals)
+            if self.step():
+                self._after_step(signals)
+        self._saver.save_last(Occasion.FINAL)
+
+    def step(self) -> bool:
+        """Try one update, and return whether it was made."""
+        recipe, progress, began = self.recipe, self.progress, time.perf_counter()
+        self._stream = self._stream or self._open_stream()
+        result = self._gradients.run(self._stream, progress)
+        self.last_batches = result.batches
+        accepted = self._guard.accepts(result)
+        progress.batch_number += recipe.schedule.accumulation
+        if not accepted:
+            self._gradients.undo()
+            self.close()
+            self._guard.recover(result)
+            return False
+        iteration = progress.iteration
+        rate = recipe.rate(iteration) * progress.rate_scale
+        self._updating = True
+        with torch.no_grad():
+            recipe.rule.step(rate, iteration, recipe.schedule.accumulation)
+            progress.iteration += 1
+            recipe.after_update(progress.iteration, result.loss)
+        self._updating = False
+        self._emit(self._meter.record(iteration, result.loss, rate, result.extras, began))
+        return True
+
+    def _open_stream(self) -> Generator[Batch, None, None]:
+        first, iteration = self.progress.batch_number, self.progress.iteration
+        per_step = self.recipe.schedule.accumulation
+        return self._source.batches(Request(first + n, iteration + n // per_step) for n in count())
+
+    def close(self) -> None:
+        """Drop the batches loaded ahead. The next step starts again from the run's progress."""
+        if self._stream is not None:
+            self._stream.close()
+            self._stream = None
+
+    def _after_step(self, signals: SignalRequests) -> None:
+        iteration = self.progress.iteration
+        last = iteration >= self.recipe.schedule.max_iter
+        scheduled = self.recipe.snapshot_due(iteration)
+        extra = signals.snapshot or self._saver.retry_due
+        evaluate = bool(self._evaluators) and self.recipe.evaluation_due(iteration)
+        if (last or scheduled or extra or evaluate) and not self._is_finite():
+            self.close()
+            self._guard.roll_back("an update left weights that are not finite", self.last_batches)
+            return
+        if evaluate and not signals.stop:
+            self._evaluate()
+        if (scheduled or extra) and not last:
+            signals.snapshot = False
+            self._saver.save(Occasion.SCHEDULED if scheduled else Occasion.INTERRUPTED)
+
+    def _evaluate(self) -> None:
+        progress = self.progress
+        for evaluator in self._evaluators:
+            tested = evaluator.run(progress.iteration)
+            self._emit(tested)
+            if evaluator is not self._evaluators[0]:
+                continue
+            self.scores, best = tested.scores, progress.best_score
+            score = tested.scores.get(evaluator.evaluation.best_by or "", math.nan)
+            if progress.iteration and math.isfinite(score) and (best is None or score > best):
+                progress.best_score = score
+                if not self._saver.save(Occasion.BEST):
+                    progress.best_score = best
+
+    def _is_finite(self) -> bool:
+        return all_finite(list(live_tensors(self.recipe).values()))
+
+    def _save_what_is_sound(self) -> None:
+        unsaved = self.progress.batch_number != self._saver.saved_batch_number
+        if unsaved and self.progress.iteration and not self._updating and self._is_finite():
+            self._saver.save_last(Occasion.INTERRUPTED)
+
+    def _interrupted(self, signals: SignalRequests) -> Interrupted:
+        assert signals.stop is not None
+        error = Interrupted(
+            f"stopped by {signals.stop.name} at iteration {self.progress.iteration}",
+            fix="run the same command with --resume to go on",
+        )
+        error.exit_status = 128 + signals.stop
+        return error
+
+    def _warn(self, message: str) -> None:
+        self._emit(Incident(self.progress.iteration, message))

@@ -1,0 +1,41 @@
+"""metrics.jsonl: a run's events, for the report and for other programs."""
+
+import json
+import math
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from darkroast import files
+from darkroast.training.events import Event, Stepped
+
+METRICS_FILE = "metrics.jsonl"
+
+
+class MetricsLog:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / METRICS_FILE
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Stepped) and not event.displayed:
+            return
+        entry = {"event": type(event).__name__.lower(), "time": time.time(), **asdict(event)}
+        entry.pop("displayed", None)
+        files.append_line(self._path, json.dumps(files.json_ready(entry)))
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """Return the events, less the steps and tests that a resume or rollback went back over."""
+    path = folder / METRICS_FILE
+    kept, redone_from = [], math.inf
+    for entry in reversed(files.read_json_lines(path) if path.exists() else []):
+        kind, iteration = entry.get("event"), entry.get("iteration", 0)
+        if kind == "stepped":
+            if iteration >= redone_from:
+                continue
+            redone_from = iteration
+        elif kind == "tested" and iteration > redone_from:
+            continue
+        kept.append(entry)
+    return kept[::-1]

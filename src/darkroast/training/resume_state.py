@@ -1,0 +1,105 @@
+"""STEM.resume: what the originals' snapshots leave out, and the checksums of their files.
+
+It is a safetensors file. Its metadata holds `format`, `version`, `state` (JSON) and `crc32`,
+which covers the state and then each tensor's bytes in the order of their names.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from darkroast import files
+from darkroast.errors import DarkroastError, FormatError, WeightsError
+from darkroast.training.progress import Progress
+
+SUFFIX = ".resume"
+FORMAT, VERSION = "darkroast-resume", 1
+_BLOCK = 2**22
+
+Tensors = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class ResumeState:
+    progress: Progress
+    occasion: str
+    written: int  # nanoseconds since 1970; orders the snapshots of a folder, however it was copied
+    checksums: dict[str, int]  # CRC-32 of the snapshot's other files, by name
+
+    def encode(self, tensors: Tensors) -> bytes:
+        text = json.dumps(asdict(self))
+        crc = str(_crc(text, tensors))
+        metadata = {"format": FORMAT, "version": str(VERSION), "state": text, "crc32": crc}
+        return save(dict(tensors), metadata)
+
+    def changed_files(self, folder: Path) -> list[str]:
+        return [
+            name
+            for name, expected in self.checksums.items()
+            if not (folder / name).is_file() or file_crc(folder / name) != expected
+        ]
+
+
+def read_state(path: Path, *, verify: bool = True) -> tuple[ResumeState, Tensors]:
+    """Without `verify`, only the header is read, and no tensors come back."""
+    try:
+        with safe_open(path, "numpy") as stored:
+            metadata = stored.metadata() or {}
+            tensors = {name: stored.get_tensor(name) for name in stored.keys()} if verify else {}  # noqa: SIM118
+        if metadata["format"] == FORMAT and int(metadata["version"]) > VERSION:
+            cause = f"has version {metadata['version']}, but this darkroast reads up to {VERSION}"
+            raise FormatError(cause, file=path, fix="upgrade darkroast")
+        if verify and _crc(metadata["state"], tensors) != int(metadata["crc32"]):
+            raise ValueError("it fails its checksum")
+        fields = json.loads(metadata["state"])
+        return ResumeState(**fields | {"progress": Progress(**fields["progress"])}), tensors
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        cause = f"is not a whole resume state ({error})"
+        raise FormatError(cause, file=path, fix="resume from an earlier snapshot") from None
+
+
+def state_beside(path: Path) -> Path | None:
+    """Return the resume state that was written with a weights file or solverstate.
+
+    Raise if the file has changed since, unless its whole snapshot has: then another run wrote it.
+    """
+    state_path = path.with_suffix(SUFFIX)
+    try:
+        state, _ = read_state(state_path, verify=False)
+    except DarkroastError:
+        return None
+    if path.name not in state.checksums:
+        return None
+    if path.is_file() and file_crc(path) != state.checksums[path.name]:
+        others = [name for name in state.changed_files(path.parent) if name != path.name]
+        if any((path.parent / name).is_file() for name in others):
+            return None
+        raise WeightsError(
+            "has changed since it was saved: its checksum no longer matches",
+            file=path,
+            fix=f"use another copy or snapshot; if you changed it on purpose, delete {state_path}",
+        )
+    return state_path
+
+
+def file_crc(path: files.StrPath) -> int:
+    crc = 0
+    with files.reading(path) as stream:
+        while block := stream.read(_BLOCK):
+            crc = zlib.crc32(block, crc)
+    return crc
+
+
+def _crc(text: str, tensors: Tensors) -> int:
+    crc = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(np.ascontiguousarray(tensors[name]).data, crc)
+    return crc

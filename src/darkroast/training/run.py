@@ -1,0 +1,175 @@
+"""Set a run up around the loop: its folder, its starting point, its workers and its log."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from darkroast import files, notices
+from darkroast.data.quarantine import Quarantine
+from darkroast.errors import DeviceError, Interrupted, WriteFailed
+from darkroast.formats.images import encode_image
+from darkroast.graph import devices
+from darkroast.training.batches import BatchSource, default_workers
+from darkroast.training.evaluator import Evaluator
+from darkroast.training.events import Ended, Event, Listener, Started, Stepped
+from darkroast.training.folder import PREVIEW_FILE, REPORT_FILE, RunFolder
+from darkroast.training.loop import Loop
+from darkroast.training.metrics import MetricsLog
+from darkroast.training.options import TrainOptions
+from darkroast.training.progress import Progress
+from darkroast.training.recipe import Recipe, Scores
+from darkroast.training.resuming import resume
+from darkroast.training.saver import Saver
+from darkroast.training.snapshots import SnapshotWriter
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    iteration: int
+    weights: Path | None  # None if the solver asks for no final snapshot
+    scores: Scores  # of the last validation
+    bad_samples: int
+    folder: Path
+
+    @property
+    def report(self) -> Path:
+        return self.folder / REPORT_FILE
+
+
+class DeviceLost(DeviceError):
+    """Only a new process can use the device again. It should resume from `snapshot`, if any."""
+
+    snapshot: Path | None = None
+
+
+class Run:
+    """A context manager: it holds the folder and the workers."""
+
+    def __init__(
+        self, recipe: Recipe, options: TrainOptions, listeners: Sequence[Listener] = ()
+    ) -> None:
+        self.recipe = recipe
+        self._listeners: list[Listener] = [
+            MetricsLog(recipe.folder),
+            self._save_preview,
+            *listeners,
+        ]
+        with ExitStack() as stack:
+            folder = stack.enter_context(closing(RunFolder(recipe.folder)))
+            folder.remove_partial_files(recipe.prefix)
+            self._writer = SnapshotWriter(recipe, folder, options.keep)
+            self.progress = self._starting_point(options, folder)
+            recipe.seed = seed = self.progress.seed
+            self.quarantine = Quarantine(
+                recipe.folder, max_bad=options.max_bad, strict=options.strict
+            )
+            device, timeout = recipe.network.device, options.read_timeout
+            workers = default_workers(device) if options.workers is None else options.workers
+            self._source = BatchSource(
+                recipe.feeds,
+                self.quarantine,
+                seed=seed,
+                workers=workers,
+                training=True,
+                timeout=timeout,
+            )
+            stack.callback(self._source.close)
+            evaluators = []
+            for evaluation in recipe.evaluations:
+                evaluators.append(
+                    Evaluator(
+                        evaluation, self.quarantine, seed=seed, workers=workers, timeout=timeout
+                    )
+                )
+                stack.callback(evaluators[-1].close)
+            self._saver = Saver(self._writer, self.progress, self._emit)
+            self.loop = Loop(
+                recipe, self.progress, self._source, evaluators, self._saver, self._emit
+            )
+            self._resources = stack.pop_all()
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def _starting_point(self, options: TrainOptions, folder: RunFolder) -> Progress:
+        recipe = self.recipe
+        resumed = resume(recipe, options.resume) if options.resume else None
+        if resumed is None:
+            folder.set_logs_aside()
+            first = recipe.first_iteration
+            return Progress(
+                recipe.seed, iteration=first, batch_number=first * recipe.schedule.accumulation
+            )
+        progress, self._writer.latest = resumed
+        progress.seed = progress.seed if options.seed is None else options.seed
+        lowered = f", at {progress.rate_scale:g} times the scheduled rate" * (
+            progress.rate_scale != 1
+        )
+        notices.inform(f"resuming at iteration {progress.iteration}{lowered}", file=resumed[1])
+        return progress
+
+    def train(self) -> TrainResult:
+        devices.keep_freed_memory()
+        with self._logged(), devices.faithful_arithmetic(self.recipe.network.device):
+            try:
+                self.loop.run()
+            except RuntimeError as error:
+                if not devices.needs_new_process(error):
+                    raise
+                lost = DeviceLost(
+                    f"the device failed at iteration {self.progress.iteration}: "
+                    + str(error).splitlines()[0],
+                    fix="go on with --resume in a new process; if it happens again, check the GPU",
+                )
+                lost.snapshot = self._writer.latest
+                raise lost from error
+        iteration, bad = self.progress.iteration, len(self.quarantine)
+        return TrainResult(
+            iteration, self._saver.weights, self.loop.scores, bad, self.recipe.folder
+        )
+
+    @contextmanager
+    def _logged(self) -> Iterator[None]:
+        recipe, schedule, began = self.recipe, self.recipe.schedule, time.perf_counter()
+        self._emit(
+            Started(
+                self.progress.iteration,
+                definition=str(recipe.definition),
+                max_iter=schedule.max_iter,
+                batch_size=schedule.batch_size * schedule.accumulation,
+                parameters=sum(item.tensor.numel() for item in recipe.rule.learnables),
+                device=devices.device_name(recipe.network.device),
+                seed=self.progress.seed,
+            )
+        )
+        status, message = "finished", ""
+        try:
+            yield
+        except BaseException as error:
+            stopped = isinstance(error, Interrupted | KeyboardInterrupt)
+            status, message = "interrupted" if stopped else "failed", str(error)
+            raise
+        finally:
+            seconds, waited = time.perf_counter() - began, self._source.seconds_waited
+            self._emit(Ended(self.progress.iteration, status, message, seconds, waited))
+
+    def _save_preview(self, event: Event) -> None:
+        if isinstance(event, Stepped):
+            self._listeners = [x for x in self._listeners if x != self._save_preview]
+            picture = self.recipe.preview(self.loop.last_batches[0])
+            if picture is not None:
+                with (
+                    suppress(WriteFailed),
+                    files.atomic_write(self.recipe.folder / PREVIEW_FILE) as stream,
+                ):
+                    stream.write(encode_image(picture, "jpg", quality=85))
+
+    def _emit(self, event: Event) -> None:
+        for listener in self._listeners:
+            with suppress(OSError):  # a closed terminal or pipe must not end the run
+                listener(event)

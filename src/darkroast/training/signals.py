@@ -1,0 +1,36 @@
+"""Signals become requests that the loop honours between steps."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any
+
+
+class SignalRequests:
+    """SIGINT and SIGTERM ask for a snapshot and a stop; a second SIGINT stops at once.
+
+    SIGHUP, as from a dropped connection, asks for a snapshot only, as it does in Caffe.
+    """
+
+    def __init__(self) -> None:
+        self.stop: signal.Signals | None = None
+        self.snapshot = False
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> "SignalRequests":
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                self._previous[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGHUP:
+            self.snapshot = True
+        elif number == signal.SIGINT and self.stop is not None:
+            raise KeyboardInterrupt
+        else:
+            self.stop = signal.Signals(number)
