@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 # Imported on first use: data workers and `darkroast --help` must start without torch.
 _HOMES = {
     "Model": "darkroast.model",
+    "evaluate": "darkroast.jobs.evaluate",
     "load": "darkroast.model",
     "read_image": "darkroast.formats.images",
     "train": "darkroast.jobs.train",

@@ -18,17 +18,19 @@ class Detection(ClassScore):
 
 @dataclass(frozen=True)
 class Prediction:
-    """Holds one of `classes`, `detections`, `outputs` and `error`."""
+    """Holds `classes` or `detections`, and any other `outputs`; or else an `error`."""
 
     image: str = ""
     frame: int | None = None  # of a video
     classes: list[ClassScore] | None = None
     detections: list[Detection] | None = None
-    outputs: dict[str, Any] | None = None  # arrays, from a net that neither classifies nor detects
+    outputs: dict[str, Any] | None = None  # arrays by blob name
     error: str | None = None
 
     def as_json(self) -> dict[str, Any]:
         fields = {key: value for key, value in asdict(self).items() if value is not None}
         if self.outputs is not None:
             fields["outputs"] = {name: array.tolist() for name, array in self.outputs.items()}
+        for detection in fields.get("detections", []):
+            detection["box"] = list(detection["box"])
         return fields

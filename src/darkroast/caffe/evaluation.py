@@ -1,0 +1,88 @@
+"""Caffe's test pass: the mean of each of a net's outputs over some batches."""
+
+import math
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from darkroast.caffe.layers.classification import Accuracy, LabelledLayer
+from darkroast.caffe.layers.inner_product import InnerProduct
+from darkroast.caffe.net import CaffeNet
+from darkroast.caffe.records import feeds_of
+from darkroast.caffe.records.datums import DatumRecords
+from darkroast.data.dataset import Feed
+from darkroast.errors import DefinitionError
+from darkroast.training.recipe import Batch, Evaluation, Scores
+
+
+def feeds_for(net: CaffeNet, *, seed: int, once: bool = False) -> list[Feed]:
+    """Return the net's data, set to refuse a label that its classifiers cannot take."""
+    sources = {top: layer.records for layer in net.fed_layers for top in layer.spec.message.top}
+    for node, shapes, _ in net.network.walk_shapes():
+        for name in node.inputs:
+            if name in sources and sources[name] is None:
+                raise DefinitionError(
+                    f"'{name}' is an input, with no data layer to fill it",
+                    file=net.path,
+                    line=node.line,
+                    fix="this looks like a deploy net: use the one with data and loss layers",
+                )
+        if isinstance(node.layer, LabelledLayer) and (records := sources.get(node.inputs[1])):
+            classes = shapes[0][node.layer.class_axis]
+            records.limit_labels(classes, node.layer.ignore_label, node.inputs[1])
+        sources = {top: source for top, source in sources.items() if top not in node.outputs}
+    stored = [layer.records for layer in net.fed_layers if layer.records is not None]
+    if any(isinstance(layer, InnerProduct) for layer in net.layers):
+        for records in stored:
+            if isinstance(records, DatumRecords):
+                records.sizes_may_vary = False
+    return feeds_of(stored, seed=seed, once=once)
+
+
+def score_blobs(net: CaffeNet) -> list[str]:
+    """Return the outputs that sum a batch up. Averaging the others over batches means nothing."""
+    shapes = net.network.blob_shapes()
+    accuracies = {
+        top for n in net.network.nodes if isinstance(n.layer, Accuracy) for top in n.outputs
+    }
+    return [x for x in net.network.outputs if math.prod(shapes[x]) == 1 or x in accuracies]
+
+
+class NetEvaluation(Evaluation):
+    """With `batches` None, every record is scored once.
+
+    In training, each pass takes up the data where the last one stopped, as in Caffe.
+    """
+
+    def __init__(
+        self,
+        net: CaffeNet,
+        batches: int | None,
+        *,
+        name: str = "test",
+        interval: int = 0,
+        first_pass: int = 0,
+    ) -> None:
+        self.name = name
+        self.net = net
+        self.network = net.network
+        self.feeds = feeds_for(net, seed=0, once=batches is None)
+        whole = min((math.ceil(len(f.dataset) / f.batch_size) for f in self.feeds), default=1)
+        self._batches = whole if batches is None else batches
+        self._interval, self._first_pass = interval, first_pass
+        self._blobs = score_blobs(net)
+
+    def batch_numbers(self, iteration: int) -> range:
+        passes = math.ceil((iteration - self._first_pass) / self._interval) if self._interval else 0
+        first = max(0, passes) * self._batches
+        return range(first, first + self._batches)
+
+    def score(self, batches: Iterable[Batch]) -> Scores:
+        totals: dict[str, Tensor] = {}
+        samples = 0
+        for batch in batches:
+            weight = batch.count or 1
+            for name, value in self.network(batch.tensors, self._blobs).items():
+                totals[name] = totals.get(name, 0) + value.double() * weight
+            samples += weight
+        return {name: (total / samples).squeeze().tolist() for name, total in totals.items()}

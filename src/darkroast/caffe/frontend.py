@@ -1,0 +1,87 @@
+"""The Caffe front end's doors. `darknet.frontend` has the same four."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from darkroast import files, notices
+from darkroast.caffe.definition import BuildOptions, read_net
+from darkroast.caffe.evaluation import NetEvaluation, score_blobs
+from darkroast.caffe.net import CaffeNet, build_net
+from darkroast.caffe.parameters import fill_parameters
+from darkroast.caffe.recipe import CaffeRecipe
+from darkroast.caffe.solver import read_solver
+from darkroast.caffe.task import CaffeTask
+from darkroast.caffe.weights import caffemodel_of, load_weights
+from darkroast.errors import DefinitionError, UsageError
+from darkroast.graph.network import Network
+from darkroast.inference.task import LoadedNet, PredictOptions, Task
+from darkroast.training.options import EvaluateOptions, TrainOptions
+from darkroast.training.recipe import Evaluation, Recipe
+
+
+class LoadedCaffeNet(LoadedNet):
+    def __init__(self, net: CaffeNet, weights: Path | None, seed: int = 0) -> None:
+        self.net = net
+        self.network = net.network
+        self._origin = None if weights is None else load_weights(net, weights)
+        if weights is None:
+            fill_parameters(net.params, seed)
+
+    def save(self, path: Path) -> None:
+        stored = caffemodel_of(self.net) if self._origin is None else self._origin.updated()
+        with files.atomic_write(path) as stream:
+            stored.write(stream)
+
+    def task(self, options: PredictOptions) -> Task:
+        return CaffeTask(self.net, options)
+
+
+def load(
+    definition: Path, weights: Path | None, *, seed: int = 0, allow_python: bool = False
+) -> LoadedNet:
+    net = build_net(read_net(definition), BuildOptions(allow_python=allow_python))
+    return LoadedCaffeNet(net, weights, seed)
+
+
+def recipe(definition: Path, options: TrainOptions, device: torch.device) -> Recipe:
+    _refuse_darknet_options(data=options.data, clear=options.clear)
+    with notices.each_once():  # the training and test nets share most layers
+        return CaffeRecipe(read_solver(definition), options, device)
+
+
+def evaluation(
+    definition: Path, weights: Path, options: EvaluateOptions, device: torch.device
+) -> Evaluation:
+    _refuse_darknet_options(data=options.data, size=options.size)
+    net = build_net(read_net(definition), BuildOptions(allow_python=options.allow_python))
+    load_weights(net, weights)
+    net.network.to(device)
+    built = NetEvaluation(net, options.iterations)
+    if not score_blobs(net):
+        fix = "add an Accuracy or loss layer, or use predict"
+        raise DefinitionError("has no score to report in the TEST phase", file=definition, fix=fix)
+    return built
+
+
+def timing_pass(definition: Path, device: torch.device) -> tuple[Network, dict[str, Tensor]]:
+    """Pictures are random; any other input is zero, which is a valid label."""
+    net = build_net(read_net(definition), BuildOptions(training=True))
+    fill_parameters(net.params, seed=0)
+    generator = torch.Generator().manual_seed(0)
+    feed = {
+        name: (torch.rand(shape, generator=generator) if len(shape) > 2 else torch.zeros(shape)).to(
+            device
+        )
+        for name, shape in net.network.inputs.items()
+    }
+    return net.network.to(device), feed
+
+
+def _refuse_darknet_options(**options: object) -> None:
+    for name, value in options.items():
+        if value:
+            raise UsageError(
+                f"--{name} is for Darknet models", fix="set it in the prototxt instead"
+            )

@@ -1,0 +1,127 @@
+"""The base of Caffe's layers, and their registry."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from darkroast import limits
+from darkroast.caffe import fillers
+from darkroast.caffe.definition import LayerSpec
+from darkroast.caffe.records import Records
+from darkroast.formats.caffe import schema
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import Layer, Shape, format_shape
+from darkroast.graph.registry import Registry
+
+MANY = 2**31  # as the upper end of a count of bottoms or tops
+
+
+@dataclass(frozen=True)
+class Values:
+    """An example's bottom, drawn uniformly from [low, high)."""
+
+    shape: Shape
+    low: float = -1.0
+    high: float = 1.0
+    whole: bool = False  # whole numbers, such as labels
+    differentiable: bool = True
+
+
+def labels(shape: Shape, classes: int) -> Values:
+    return Values(shape, 0, classes, whole=True, differentiable=False)
+
+
+@dataclass(frozen=True)
+class Example:
+    """A layer at work on small inputs. It drives the layer's tests and `doctor`."""
+
+    settings: str = ""  # prototxt, as inside `layer { }`
+    bottoms: Sequence[Shape | Values] = ((2, 3, 4, 5),)
+    tops: int = 1
+    training: bool = True
+    true_gradient: bool = True
+    random: bool = False
+
+
+class CaffeLayer(Layer):
+    """Subclasses read their settings and add their blobs in `setup`."""
+
+    bottom_counts: ClassVar[tuple[int, int]] = (1, 1)  # least and most
+    top_counts: ClassVar[tuple[int, int]] = (1, 1)
+    is_loss: ClassVar[bool] = False  # the first top has loss weight 1, and may go unnamed
+    examples: ClassVar[Sequence[Example]] = ()
+
+    def __init__(self, spec: LayerSpec, shapes: Sequence[Shape]) -> None:
+        super().__init__()
+        self.spec = spec
+        self.blob_fillers: dict[str, Message] = {}  # by attribute name, in the caffemodel's order
+        message = spec.message
+        self._forced_training = (
+            schema.enum_name(message, "phase") == "TRAIN" if message.HasField("phase") else None
+        )
+        self.setup(message, shapes)
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        """`message` is the LayerParameter, and `shapes` are those of the bottoms."""
+
+    @property
+    def in_training(self) -> bool:
+        """A bare `phase:` on a layer forces its mode."""
+        return self.training if self._forced_training is None else self._forced_training
+
+    @property
+    def blobs(self) -> list[nn.Parameter]:
+        return [getattr(self, name) for name in self.blob_fillers]
+
+    def add_blob(
+        self,
+        name: str,
+        shape: Shape,
+        filler: Message,
+        *,
+        learnable: bool = True,
+        memory_format: torch.memory_format = torch.contiguous_format,
+    ) -> None:
+        """Make the attribute `name`. It has no values until the net is filled or loaded."""
+        self.require_sane(shape, f"its {name}")
+        if problem := fillers.problem_with(filler, shape):
+            raise self.spec.error(problem, fix="correct the filler")
+        values = torch.empty(shape, memory_format=memory_format)
+        setattr(self, name, nn.Parameter(values, requires_grad=learnable))
+        self.blob_fillers[name] = filler
+
+    def axis(self, axis: int, shape: Shape) -> int:
+        """Return an axis counted from the front; a negative one counts from the end."""
+        if not -len(shape) <= axis < len(shape):
+            cause = f"axis {axis} does not exist in a bottom of shape {format_shape(shape)}"
+            raise self.spec.error(cause, fix="correct the axis, or the layer that feeds this one")
+        return axis % len(shape)
+
+    def require_sane(self, shape: Shape, what: str) -> None:
+        too_large = prod(shape) > limits.BLOB_ELEMENTS or len(shape) > limits.BLOB_AXES
+        if too_large or min(shape, default=0) < 0:
+            raise self.spec.error(
+                f"{what} would have the shape {format_shape(shape)}",
+                fix=f"correct the sizes; a blob holds at most {limits.BLOB_ELEMENTS} values",
+            )
+
+    def describe_bottoms(self, shapes: Sequence[Shape]) -> str:
+        named = zip(self.spec.message.bottom, shapes, strict=False)
+        return ", ".join(f"'{name}' is {format_shape(shape)}" for name, shape in named)
+
+    def extra_repr(self) -> str:
+        return repr(self.spec.name)
+
+
+class FedLayer(CaffeLayer):
+    """Its tops are the net's inputs: they come from the caller, or else from `records`."""
+
+    bottom_counts = (0, 0)
+    records: Records[Any] | None = None
+
+
+LAYERS: Registry[CaffeLayer] = Registry()

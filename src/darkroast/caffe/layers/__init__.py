@@ -1,0 +1,7 @@
+"""Caffe's layers. Importing this package registers every one of them."""
+
+import pkgutil
+from importlib import import_module
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

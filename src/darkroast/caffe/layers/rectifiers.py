@@ -1,0 +1,48 @@
+"""ReLU and PReLU."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from darkroast.caffe import fillers
+from darkroast.caffe.layer import LAYERS, CaffeLayer, Example
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import Kernel, Shape
+
+
+@LAYERS.register("ReLU")
+class ReLU(CaffeLayer):
+    """y = max(x, 0) + negative_slope * min(x, 0)."""
+
+    examples = (Example(), Example("relu_param { negative_slope: 0.1 }"))
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.slope = message.relu_param.negative_slope
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.leaky_relu(x, self.slope) if self.slope else x.relu()
+
+    def in_place_kernel(self) -> Kernel | None:
+        if self.slope < 0:  # the result no longer tells the input's sign
+            return None
+        return partial(F.leaky_relu_, negative_slope=self.slope) if self.slope else torch.relu_
+
+
+@LAYERS.register("PReLU")
+class PReLU(CaffeLayer):
+    """y = max(x, 0) + a * min(x, 0), with a learnt slope for each channel that starts at 0.25."""
+
+    examples = (Example(), Example("prelu_param { channel_shared: true }", [(4, 6)]))
+    slope: Tensor
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        settings = message.prelu_param
+        shape = () if settings.channel_shared else (shapes[0][self.axis(1, shapes[0])],)
+        filler = settings.filler if settings.HasField("filler") else fillers.constant(0.25)
+        self.add_blob("slope", shape, filler)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.prelu(x, self.slope.reshape(-1))

@@ -1,0 +1,84 @@
+"""A net's blobs as the solver sees them: shared by name, and each with its multipliers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from darkroast.caffe import fillers
+from darkroast.caffe.layer import CaffeLayer
+from darkroast.formats.caffe import schema
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import format_shape
+from darkroast.rng import derive_seed
+
+
+@dataclass
+class NetParam:
+    layer: CaffeLayer  # the first that has it
+    attribute: str
+    lr_mult: float | None
+    decay_mult: float | None
+
+    @property
+    def tensor(self) -> nn.Parameter:
+        tensor: nn.Parameter = getattr(self.layer, self.attribute)
+        return tensor
+
+    @property
+    def filler(self) -> Message:
+        return self.layer.blob_fillers[self.attribute]
+
+
+def share_parameters(layers: Sequence[CaffeLayer]) -> list[NetParam]:
+    """Tie blobs of one `name` together, and return each blob once, in a solverstate's order."""
+    params: list[NetParam] = []
+    by_name: dict[str, NetParam] = {}
+    for layer in layers:
+        specs = layer.spec.message.param
+        for index, attribute in enumerate(layer.blob_fillers):
+            spec = specs[index] if index < len(specs) else schema.new("ParamSpec")
+            multipliers = schema.optional(spec, "lr_mult"), schema.optional(spec, "decay_mult")
+            param = NetParam(layer, attribute, *multipliers)
+            owner = by_name.setdefault(spec.name, param) if spec.name else param
+            if owner is param:
+                params.append(param)
+            else:
+                _join(owner, param, spec.name)
+    for param in params:
+        if param.lr_mult == 0:
+            param.tensor.requires_grad_(False)
+    return params
+
+
+def _join(owner: NetParam, sharer: NetParam, name: str) -> None:
+    spec, other = sharer.layer.spec, f"layer '{owner.layer.spec.name}'"
+    if owner.tensor.shape != sharer.tensor.shape:
+        raise spec.error(
+            f"the shared param '{name}' is {format_shape(sharer.tensor.shape)} here "
+            f"but {format_shape(owner.tensor.shape)} in {other}",
+            "param",
+            fix="give the two layers the same sizes, or the params different names",
+        )
+    for multiplier in ("lr_mult", "decay_mult"):
+        ours, theirs = getattr(sharer, multiplier), getattr(owner, multiplier)
+        if theirs is None:
+            setattr(owner, multiplier, ours)
+        elif ours is not None and ours != theirs:
+            cause = f"the param '{name}' has {multiplier} {ours:g} here but {theirs:g} in {other}"
+            raise spec.error(cause, "param", fix="make them equal")
+    setattr(sharer.layer, sharer.attribute, owner.tensor)
+
+
+@torch.no_grad()
+def fill_parameters(
+    params: Sequence[NetParam], seed: int, *, but: Sequence[nn.Parameter] = ()
+) -> None:
+    """The values depend on the seed and the blob's number, not on the device or on `but`."""
+    spared = set(map(id, but))
+    for index, param in enumerate(params):
+        if id(param.tensor) not in spared:
+            generator = torch.Generator().manual_seed(derive_seed(seed, "filler", index))
+            values = torch.empty(param.tensor.shape)
+            param.tensor.copy_(fillers.fill(values, param.filler, generator))

@@ -1,0 +1,237 @@
+"""A solver and its nets, as a recipe for the training loop."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path, PureWindowsPath
+
+import torch
+from torch import Tensor
+
+from darkroast import files, notices
+from darkroast.caffe import rates
+from darkroast.caffe.evaluation import NetEvaluation, feeds_for, score_blobs
+from darkroast.caffe.layers.classification import LOSS_CAP, SoftmaxWithLoss
+from darkroast.caffe.net import CaffeNet, build_net
+from darkroast.caffe.parameters import fill_parameters
+from darkroast.caffe.solver import NetChoice, snapshot_place, test_nets, train_net
+from darkroast.caffe.update_rules import RULES
+from darkroast.caffe.weights import (
+    blob_of,
+    borrow_weights,
+    caffemodel_of,
+    copy_blob,
+    fine_tune_from,
+    load_weights,
+)
+from darkroast.errors import DefinitionError, WeightsError
+from darkroast.formats.caffe import schema
+from darkroast.formats.caffe.prototxt import Document
+from darkroast.formats.caffe.solverstate import SolverState, read_solverstate
+from darkroast.training.options import TrainOptions
+from darkroast.training.recipe import Batch, Occasion, Outcome, Recipe, Schedule, Snapshot
+from darkroast.training.update_rules import Learnable
+
+_DEFAULT_DISPLAY = 100
+
+
+class CaffeRecipe(Recipe):
+    def __init__(self, document: Document, options: TrainOptions, device: torch.device) -> None:
+        self.solver = solver = document.message
+        self.definition = document.path
+        self.folder, self.prefix = snapshot_place(document, options.out)
+        self.seed = max(0, solver.random_seed) if options.seed is None else options.seed
+        max_iter = solver.max_iter if options.max_iter is None else options.max_iter
+        solver.max_iter = max(solver.max_iter, max_iter)  # stopping sooner keeps the rates
+        if options.max_iter is None and max_iter < 1:
+            raise DefinitionError(
+                "has no max_iter", file=document.path, fix="add one, or use --max-iter"
+            )
+
+        choice = train_net(document)
+        self.net = build_net(
+            choice.document, choice.options(training=True, allow_python=options.allow_python)
+        )
+        self.network = self.net.network
+        self.feeds = feeds_for(self.net, seed=self.seed)
+        self._require_loss()
+        fill_parameters(self.net.params, self.seed)
+        starts = _starting_weights(document, options)
+        for path in starts:
+            fine_tune_from(self.net, path)
+        self.test_nets = [
+            self._test_net(test, options, starts) for test in test_nets(document, choice)
+        ]
+        for net in (self.net, *self.test_nets):
+            net.network.to(device)
+
+        self.rule = RULES[solver.type](self._learnables(), solver)
+        self.evaluations = self._evaluations()
+        first_blob = next(iter(self.network.blob_shapes().values()))
+        batch_size = self.feeds[0].batch_size if self.feeds else math.prod(first_blob[:1])
+        display = solver.display or _DEFAULT_DISPLAY
+        self.schedule = Schedule(
+            max_iter, batch_size, solver.iter_size, display, solver.average_loss
+        )
+        self.loss_cap = _loss_cap(self.net)
+        self._shown = score_blobs(self.net)
+        self._wanted = list(dict.fromkeys([*self.net.loss_weights, *self._shown]))
+        if (
+            device.type == "cpu"
+            and solver.HasField("solver_mode")
+            and schema.enum_name(solver, "solver_mode") == "GPU"
+        ):
+            notices.inform("solver_mode is GPU, but this run is on the CPU", file=document.path)
+
+    def _require_loss(self) -> None:
+        if not self.net.loss_weights:
+            raise DefinitionError(
+                "has no loss in the TRAIN phase, so there is nothing to learn from",
+                file=self.net.path,
+                fix="add a loss layer such as SoftmaxWithLoss, or give a top a loss_weight",
+            )
+
+    def _test_net(
+        self, choice: NetChoice, options: TrainOptions, starts: Sequence[Path]
+    ) -> CaffeNet:
+        net = build_net(
+            choice.document, choice.options(training=False, allow_python=options.allow_python)
+        )
+        if borrow_weights(net, self.net, self.seed):
+            for path in starts:
+                fine_tune_from(net, path, report=False)
+        return net
+
+    def _learnables(self) -> list[Learnable]:
+        return [
+            Learnable(
+                f"{param.layer.spec.name}.{param.attribute}",
+                param.tensor,
+                1.0 if param.lr_mult is None else param.lr_mult,
+                1.0 if param.decay_mult is None else param.decay_mult,
+            )
+            for param in self.net.params
+            if param.tensor.requires_grad
+        ]
+
+    def _evaluations(self) -> list[NetEvaluation]:
+        interval = self.solver.test_interval
+        first_pass = 0 if self.solver.test_initialization else interval
+        names = (
+            ["test"]
+            if len(self.test_nets) == 1
+            else [f"test {i}" for i in range(len(self.test_nets))]
+        )
+        return [
+            NetEvaluation(net, batches, name=name, interval=interval, first_pass=first_pass)
+            for net, batches, name in zip(self.test_nets, self.solver.test_iter, names, strict=True)
+            if interval > 0 and batches > 0
+        ]
+
+    def forward(self, batch: Batch) -> Outcome:
+        blobs = self.network(batch.tensors, self._wanted)
+        terms = [_weighted(blobs[name], weight) for name, weight in self.net.loss_weights.items()]
+        loss = reduce(torch.add, terms)
+        return Outcome(
+            loss, loss, {name: blobs[name] for name in self._shown if blobs[name].numel() == 1}
+        )
+
+    def rate(self, iteration: int) -> float:
+        return rates.learning_rate(self.solver, iteration)
+
+    def evaluation_due(self, iteration: int) -> bool:
+        if iteration == 0:
+            return bool(self.solver.test_initialization)
+        return iteration == self.schedule.max_iter or _is_multiple(
+            iteration, self.solver.test_interval
+        )
+
+    def snapshot_due(self, iteration: int) -> bool:
+        return _is_multiple(iteration, self.solver.snapshot)
+
+    def snapshots(self, iteration: int, occasion: Occasion) -> Sequence[Snapshot]:
+        wanted = self.solver.snapshot_after_train or self.snapshot_due(iteration)
+        if occasion is Occasion.FINAL and not wanted:
+            return []
+        stem = f"{self.prefix}_iter_{iteration}"
+        weights = self.folder / f"{stem}.caffemodel"
+        history = [blob_of(tensor) for tensor in self._history()]
+        steps = rates.steps_taken(self.solver, iteration - 1)
+        state = SolverState(iteration, str(weights.absolute()), history, steps)
+        writers = {
+            weights: caffemodel_of(self.net).write,
+            self.folder / f"{stem}.solverstate": state.write,
+        }
+        return [Snapshot(stem, writers)]
+
+    def _history(self) -> list[Tensor]:
+        """A solverstate has a blob for every param, those that never learn included."""
+        indices = {id(item.tensor): index for index, item in enumerate(self.rule.learnables)}
+        return [
+            history[indices[id(p.tensor)]]
+            if id(p.tensor) in indices
+            else torch.zeros(p.tensor.shape)
+            for history in self.rule.history
+            for p in self.net.params
+        ]
+
+    def restore(self, path: Path) -> int:
+        state, history = read_solverstate(path), self._history()
+        if len(state.history) != len(history) or not all(
+            blob.fits(tuple(own.shape)) for blob, own in zip(state.history, history, strict=True)
+        ):
+            raise WeightsError(
+                f"its history of {len(state.history)} blobs does not fit the {len(history)} "
+                f"that {self.solver.type} keeps for {self.net.path.name}",
+                file=path,
+                fix="after a change of net or solver type, give its caffemodel to --weights",
+            )
+        beside = path.parent / PureWindowsPath(state.learned_net).name
+        load_weights(
+            self.net,
+            beside
+            if beside.is_file()
+            else files.locate(state.learned_net, path, what="caffemodel"),
+        )
+        for blob, own in zip(state.history, history, strict=True):
+            copy_blob(blob, own)
+        return state.iteration
+
+    def original_snapshots(self) -> list[Path]:
+        pattern = re.compile(re.escape(self.prefix) + r"_iter_(\d+)\.solverstate")
+        found = [
+            (int(m[1]), path)
+            for path in self.folder.iterdir()
+            if (m := pattern.fullmatch(path.name))
+        ]
+        return [path for _, path in sorted(found, reverse=True)]
+
+
+def _starting_weights(document: Document, options: TrainOptions) -> list[Path]:
+    """As in Caffe, several files may be given with commas, and the later ones win."""
+    if options.weights is not None:
+        whole = files.resolve(options.weights)
+        names = [whole] if whole.exists() else str(options.weights).split(",")
+        return [files.locate(name, what="weights file") for name in names]
+    line = document.place.line_of("weights")
+    listed = [name.strip() for entry in document.message.weights for name in entry.split(",")]
+    return [files.locate(name, document.path, line=line, what="weights file") for name in listed]
+
+
+def _loss_cap(net: CaffeNet) -> float | None:
+    means = {
+        node.outputs[0]
+        for node in net.network.nodes
+        if isinstance(node.layer, SoftmaxWithLoss) and node.layer.normalization in ("VALID", "FULL")
+    }
+    return LOSS_CAP * sum(net.loss_weights.values()) if means.issuperset(net.loss_weights) else None
+
+
+def _weighted(blob: Tensor, weight: float) -> Tensor:
+    total = blob.sum() if blob.dim() else blob
+    return total if weight == 1 else total * weight
+
+
+def _is_multiple(iteration: int, interval: int) -> bool:
+    return interval > 0 and iteration % interval == 0

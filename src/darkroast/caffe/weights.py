@@ -1,0 +1,222 @@
+"""Between a net's blobs and a caffemodel's, matched by layer name."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from darkroast import notices
+from darkroast.caffe import fillers
+from darkroast.caffe.layer import CaffeLayer
+from darkroast.caffe.net import CaffeNet
+from darkroast.caffe.parameters import fill_parameters
+from darkroast.errors import WeightsError
+from darkroast.formats.caffe.blobs import Blob
+from darkroast.formats.caffe.caffemodel import Caffemodel, StoredLayer, read_caffemodel
+from darkroast.graph.layer import format_shape
+
+_NAMES_SHOWN = 12
+
+
+@dataclass
+class Matching:
+    """How a caffemodel's layers fall on a net's. Layers without blobs play no part."""
+
+    path: Path
+    loaded: list[tuple[CaffeLayer, StoredLayer]] = field(default_factory=list)
+    mismatched: list[tuple[CaffeLayer, StoredLayer]] = field(default_factory=list)
+    absent: list[CaffeLayer] = field(default_factory=list)  # from the file
+    unused: list[StoredLayer] = field(default_factory=list)  # by the net
+
+
+def match_layers(net: CaffeNet, stored: Caffemodel, path: Path) -> Matching:
+    candidates = defaultdict(list)
+    for source in stored.layers:
+        if source.blobs:
+            candidates[source.name].append(source)
+    matching = Matching(path)
+    seen: Counter[str] = Counter()
+    for layer in net.layers:
+        if not layer.blobs:
+            continue
+        name = layer.spec.name
+        if not candidates[name]:
+            matching.absent.append(layer)
+            continue
+        source = candidates[name][min(seen[name], len(candidates[name]) - 1)]  # names may repeat
+        seen[name] += 1
+        fits = len(source.blobs) == len(layer.blobs) and all(
+            blob.fits(tuple(own.shape)) for blob, own in zip(source.blobs, layer.blobs, strict=True)
+        )
+        (matching.loaded if fits else matching.mismatched).append((layer, source))
+    matching.unused = [s for name, sources in candidates.items() for s in sources[seen[name] :]]
+    filled = {id(blob) for layer, _ in matching.loaded for blob in layer.blobs}
+    matching.absent = [x for x in matching.absent if not filled.issuperset(map(id, x.blobs))]
+    return matching
+
+
+def copy_blob(blob: Blob, target: Tensor) -> None:
+    values = blob.values.reshape(target.shape)
+    if target.device.type == "cpu":
+        np.copyto(target.detach().numpy(), values, casting="unsafe")
+    else:
+        target.detach().copy_(torch.from_numpy(values.astype(np.float32)))
+
+
+def blob_of(tensor: Tensor) -> Blob:
+    return Blob(tensor.detach().cpu().numpy())
+
+
+def copy_matched(matching: Matching) -> None:
+    for layer, source in matching.loaded:
+        for blob, target in zip(source.blobs, layer.blobs, strict=True):
+            copy_blob(blob, target)
+
+
+def load_weights(net: CaffeNet, path: Path) -> "Origin":
+    """Load weights that must serve as they are: a layer left untrained is an error."""
+    stored = read_caffemodel(path)
+    matching = match_layers(net, stored, path)
+    require_complete(matching, net)
+    fill_parameters(net.params, 0, but=[b for layer, _ in matching.loaded for b in layer.blobs])
+    copy_matched(matching)
+    return Origin(stored, matching)
+
+
+def require_complete(matching: Matching, net: CaffeNet) -> None:
+    fix = f"use the prototxt that these weights were trained with, in place of {net.path.name}"
+    if matching.mismatched:
+        layer, source = matching.mismatched[0]
+        more = len(matching.mismatched) - 1
+        cause = _mismatch(layer, source) + (f" ({more} more layers differ too)" if more else "")
+        raise WeightsError(cause, file=matching.path, fix=fix)
+    if untrained := [layer.spec.name for layer in matching.absent if not _has_fixed_start(layer)]:
+        cause = f"has no weights for {_listing(untrained)}"
+        if matching.unused:
+            cause += f"; the net does not use its {_listing([s.name for s in matching.unused])}"
+        else:
+            fix += "; if it is that one, the file was cut short"
+        raise WeightsError(cause, file=matching.path, fix=fix)
+    if matching.absent:
+        names = _listing([layer.spec.name for layer in matching.absent])
+        notices.warn(f"has no weights for {names}, so their fillers stand", file=matching.path)
+
+
+def _has_fixed_start(layer: CaffeLayer) -> bool:
+    """As a bilinear upsampler added to a deploy net has."""
+    first, *_ = all_fillers = list(layer.blob_fillers.values())
+    useful = first.type == "bilinear" or first.value != 0
+    return useful and not any(map(fillers.is_random, all_fillers))
+
+
+def fine_tune_from(net: CaffeNet, path: Path, *, report: bool = True) -> Matching:
+    """Load the layers that fit into a filled net, and say which did and which did not."""
+    matching = match_layers(net, read_caffemodel(path), path)
+    if report:
+        _report(matching, net)
+    copy_matched(matching)
+    return matching
+
+
+def _report(matching: Matching, net: CaffeNet) -> None:
+    path = matching.path
+    if not matching.loaded:
+        names = [source.name for source in matching.unused]
+        reason = (
+            _mismatch(*matching.mismatched[0])
+            if matching.mismatched
+            else f"it holds {_listing(names)}"
+        )
+        raise WeightsError(
+            f"none of its layers fits {net.path.name}: {reason}",
+            file=path,
+            fix="layers are matched by name and shape; check that these are the right weights",
+        )
+    notices.inform(f"loaded {_listing([x.spec.name for x, _ in matching.loaded])}", file=path)
+    for layer, source in matching.mismatched:
+        notices.warn(f"{_mismatch(layer, source)}; it starts from its filler", file=path)
+    if fresh := [layer.spec.name for layer in matching.absent]:
+        notices.inform(
+            f"not in the file, so starting from fillers: {_listing(fresh, None)}", file=path
+        )
+    if unused := [source.name for source in matching.unused]:
+        notices.inform(f"not in the net, so left out: {_listing(unused, None)}", file=path)
+
+
+def _mismatch(layer: CaffeLayer, source: StoredLayer) -> str:
+    theirs = " and ".join(format_shape(blob.values.shape) for blob in source.blobs)
+    ours = " and ".join(format_shape(blob.shape) for blob in layer.blobs)
+    where = f"{layer.spec.path.name}:{layer.spec.place.line}"
+    return f"layer '{source.name}' holds {theirs}, but {where} needs {ours}"
+
+
+def _listing(names: list[str], most: int | None = _NAMES_SHOWN) -> str:
+    shown = ", ".join(names[:most]) + (", ..." if most and len(names) > most else "")
+    return f"layer {shown}" if len(names) == 1 else f"{len(names)} layers ({shown})"
+
+
+class Origin:
+    """The caffemodel that a net was loaded from, less the values now in the net.
+
+    Saving through it keeps all else that the file held, such as the layers of its training net.
+    """
+
+    def __init__(self, stored: Caffemodel, matching: Matching) -> None:
+        self._stored = stored
+        self._layers = {id(source): layer for layer, source in matching.loaded}
+        self._added = matching.absent
+        for source in stored.layers:  # copies or empty stand-ins, to let go of the file's bytes
+            keep = np.array if id(source) not in self._layers else _stand_in
+            source.blobs = [replace(blob, values=keep(blob.values)) for blob in source.blobs]
+
+    def updated(self) -> Caffemodel:
+        layers = [*map(self._with_values, self._stored.layers), *map(_stored_layer, self._added)]
+        return replace(self._stored, layers=layers)
+
+    def _with_values(self, source: StoredLayer) -> StoredLayer:
+        if id(source) not in self._layers:
+            return source
+        pairs = zip(source.blobs, self._layers[id(source)].blobs, strict=True)
+        blobs = [Blob(blob_of(own).values.reshape(b.values.shape), b.legacy) for b, own in pairs]
+        return replace(source, blobs=blobs)
+
+
+def _stand_in(values: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(np.float32(0), values.shape)
+
+
+def _stored_layer(layer: CaffeLayer) -> StoredLayer:
+    return StoredLayer.of(layer.spec.message, [blob_of(blob) for blob in layer.blobs])
+
+
+def caffemodel_of(net: CaffeNet) -> Caffemodel:
+    return replace(Caffemodel.named(net.name), layers=[_stored_layer(x) for x in net.layers])
+
+
+def borrow_weights(net: CaffeNet, lender: CaffeNet, seed: int) -> bool:
+    """Give a test net the training net's own blobs. Return whether it has others, now filled."""
+    by_name = defaultdict(list)
+    for layer in lender.layers:
+        if layer.blobs:
+            by_name[layer.spec.name].append(layer)
+    lent: dict[int, nn.Parameter] = {}
+    for layer in net.layers:
+        if layer.blobs and (sources := by_name[layer.spec.name]):
+            source = sources.pop(0) if len(sources) > 1 else sources[0]
+            ours, theirs = (
+                " and ".join(format_shape(b.shape) for b in x.blobs) for x in (layer, source)
+            )
+            if ours != theirs:
+                raise layer.spec.error(
+                    f"holds {ours} in the test net but {theirs} in the training net",
+                    fix="give both nets the same input size and layer sizes",
+                )
+            lent |= dict(zip(map(id, layer.blobs), source.blobs, strict=True))
+    for layer in net.layers:
+        for name, blob in zip(layer.blob_fillers, layer.blobs, strict=True):
+            setattr(layer, name, lent.get(id(blob), blob))
+    fill_parameters(net.params, seed, but=list(lent.values()))
+    return len(lent) < len(net.params)

@@ -1,0 +1,61 @@
+"""darkroast test"""
+
+from typing import Annotated
+
+import typer
+
+from darkroast.cli import options as shared
+from darkroast.data.quarantine import DEFAULT_MAX_BAD
+from darkroast.errors import printable
+
+
+def register(app: typer.Typer) -> None:
+    app.command("test")(evaluate)
+
+
+def evaluate(
+    model: shared.ModelArgument,
+    weights: shared.WeightsArgument,
+    data: shared.DataOption = None,
+    iterations: Annotated[
+        int | None, typer.Option(min=1, help="Batches to score; by default the whole set, once.")
+    ] = None,
+    size: shared.SizeOption = None,
+    workers: shared.WorkersOption = None,
+    device: shared.DeviceOption = "auto",
+    max_bad: shared.MaxBadOption = DEFAULT_MAX_BAD,
+    strict: shared.StrictOption = False,
+    allow_python: shared.AllowPythonOption = False,
+    as_json: shared.JsonOption = False,
+) -> None:
+    """Score a model on its test data."""
+    input_size = shared.parse_size(size)
+    from darkroast.jobs import evaluate as job
+
+    scores = job.evaluate(
+        model,
+        weights,
+        data=data,
+        iterations=iterations,
+        size=input_size,
+        workers=workers,
+        device=device,
+        max_bad=max_bad,
+        strict=strict,
+        allow_python=allow_python,
+    )
+    if as_json:
+        shared.print_json(scores)
+    else:
+        _print_scores(scores)
+
+
+def _print_scores(scores: dict[str, object], indent: str = "") -> None:
+    for name, value in scores.items():
+        label = f"{indent}{printable(str(name))}:"
+        if isinstance(value, dict | list):
+            print(label)
+            parts = value if isinstance(value, dict) else {str(i): v for i, v in enumerate(value)}
+            _print_scores(parts, indent + "  ")
+        else:
+            print(label, f"{value:.6g}" if isinstance(value, float) else printable(str(value)))

@@ -1,0 +1,94 @@
+"""Pictures from files, folders or memory, made ready for a net. Workers import this module."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from darkroast import files
+from darkroast.data.dataset import Arrays
+from darkroast.data.items import map_items
+from darkroast.data.pool import usable_cores
+from darkroast.errors import BadSample, DataError, UsageError
+from darkroast.formats.images import Pixels, list_images, read_image
+
+Source = files.StrPath | Pixels  # an image file, a folder of them, or RGB pixels
+
+_IMAGES_PER_WORKER = 64
+
+
+@dataclass(frozen=True)
+class Prepared:
+    name: str
+    arrays: Arrays
+    size: tuple[int, int]  # of the picture itself
+    pixels: Pixels | None = None  # kept only for drawing
+    frame: int | None = None
+
+
+@dataclass(frozen=True)
+class Unusable:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Preparer:
+    prepare: Callable[[Pixels], Arrays]
+    keep_pixels: bool = False
+
+    def __call__(self, path: Path) -> Prepared:
+        return self.from_pixels(str(path), read_image(path))
+
+    def from_pixels(self, name: str, pixels: Pixels) -> Prepared:
+        size = (pixels.shape[1], pixels.shape[0])
+        return Prepared(name, self.prepare(pixels), size, pixels if self.keep_pixels else None)
+
+
+def prepare_all(
+    sources: Iterable[Source], preparer: Preparer, workers: int | None = None
+) -> Generator[Prepared | Unusable, None, None]:
+    """Keep the sources' order. Files are decoded ahead, in workers."""
+    for in_memory, group in groupby(enumerate(sources), lambda s: isinstance(s[1], np.ndarray)):
+        if in_memory:
+            for number, pixels in group:
+                yield preparer.from_pixels(f"image {number}", _as_rgb(np.asarray(pixels)))
+        else:
+            yield from _prepare_files(
+                [p for _, name in group for p in _expand(str(name))], preparer, workers
+            )
+
+
+def _prepare_files(
+    paths: list[Path], preparer: Preparer, workers: int | None
+) -> Iterator[Prepared | Unusable]:
+    if workers is None:
+        workers = max(1, min(usable_cores() // 2, len(paths) // _IMAGES_PER_WORKER))
+    for path, result in map_items(preparer, paths, workers=workers, chunk=4):
+        yield Unusable(str(path), result.cause) if isinstance(result, BadSample) else result
+
+
+def _expand(name: str) -> list[Path]:
+    path = files.resolve(name)
+    if not path.is_dir():
+        return [path]
+    images = list_images(path)
+    if not images:
+        raise DataError("holds no images", file=path, fix="name a folder of image files")
+    return images
+
+
+def _as_rgb(pixels: Pixels) -> Pixels:
+    if (
+        pixels.dtype != np.uint8
+        or not pixels.size
+        or pixels.shape[2:] not in ((), (3,))
+        or pixels.ndim < 2
+    ):
+        raise UsageError(
+            f"an array of {pixels.dtype} and shape {pixels.shape} is not a picture",
+            fix="give uint8 RGB of shape (height, width, 3), or use model.run for raw inputs",
+        )
+    return np.dstack([pixels] * 3) if pixels.ndim == 2 else np.ascontiguousarray(pixels)

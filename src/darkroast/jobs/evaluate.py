@@ -1,0 +1,38 @@
+"""Score a model on its test data."""
+
+from contextlib import closing
+from typing import Any
+
+from darkroast import notices
+from darkroast.data.quarantine import Quarantine
+from darkroast.errors import DataError
+from darkroast.files import StrPath
+from darkroast.frontends import frontend_for, locate_weights
+from darkroast.graph.devices import choose_device, faithful_arithmetic, keep_freed_memory
+from darkroast.training.batches import default_workers
+from darkroast.training.evaluator import Evaluator
+from darkroast.training.options import EvaluateOptions
+from darkroast.training.recipe import Scores
+
+
+def evaluate(definition: StrPath, weights: StrPath, **options: Any) -> Scores:
+    """Return the scores by name, with `left_out` if there were bad samples.
+
+    The options are `EvaluateOptions`' fields.
+    """
+    chosen = EvaluateOptions(**options)
+    frontend, path = frontend_for(definition)
+    device = choose_device(chosen.device)
+    evaluation = frontend.evaluation(path, locate_weights(weights), chosen, device)
+    quarantine = Quarantine(max_bad=chosen.max_bad, strict=chosen.strict)
+    workers = default_workers(device) if chosen.workers is None else chosen.workers
+    keep_freed_memory()
+    evaluator = Evaluator(evaluation, quarantine, seed=0, workers=workers)
+    with closing(evaluator), faithful_arithmetic(device):
+        tested = evaluator.run(iteration=0)
+    if not tested.scores:
+        raise DataError("none of its test samples can be used", file=path, fix="check its data")
+    if not tested.left_out:
+        return tested.scores
+    notices.warn(f"the scores leave out {len(quarantine)} bad samples", file=path)
+    return {**tested.scores, "left_out": len(quarantine)}

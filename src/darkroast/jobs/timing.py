@@ -1,0 +1,91 @@
+"""Time a net's forward and backward passes, whole and by layer."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import torch
+from torch import Tensor, nn
+
+from darkroast.files import StrPath
+from darkroast.frontends import frontend_for
+from darkroast.graph import devices
+from darkroast.graph.layer import Node
+from darkroast.graph.network import Network
+
+_WARM_UP_PASSES = 2
+_LAYER_PASSES = 3
+
+
+@dataclass(frozen=True)
+class LayerTiming:
+    """Of the layer alone. In the whole net some layers are fused, so it is faster than the sum."""
+
+    name: str
+    type: str
+    forward_ms: float
+    backward_ms: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    device: str
+    forward_ms: float
+    forward_backward_ms: float
+    layers: list[LayerTiming]
+
+
+def time_model(
+    definition: StrPath, *, iterations: int = 10, device: str | None = None, by_layer: bool = True
+) -> Timing:
+    """Return medians over `iterations` passes in training mode, on made-up data."""
+    frontend, path = frontend_for(definition)
+    chosen = devices.choose_device(device)
+    network, feed = frontend.timing_pass(path, chosen)
+    devices.keep_freed_memory()
+    with devices.faithful_arithmetic(chosen):
+        passes = [
+            _one_pass(network, chosen, lambda: network(feed).values())
+            for _ in range(_WARM_UP_PASSES + iterations)
+        ]
+        layers = _time_layers(network, feed) if by_layer else []
+    timed = passes[_WARM_UP_PASSES:]
+    return Timing(
+        devices.device_name(chosen), median(f for f, _ in timed), median(map(sum, timed)), layers
+    )
+
+
+def _one_pass(
+    module: nn.Module, device: torch.device, forward: Callable[[], Iterable[Tensor]]
+) -> tuple[float, float]:
+    """Return the milliseconds of forward and of backward."""
+    devices.synchronize(device)
+    began = time.perf_counter()
+    outputs = [tensor for tensor in forward() if tensor.requires_grad]
+    devices.synchronize(device)
+    between = time.perf_counter()
+    torch.autograd.backward(outputs, [torch.ones_like(tensor) for tensor in outputs])
+    devices.synchronize(device)
+    ended = time.perf_counter()
+    module.zero_grad()
+    return 1000 * (between - began), 1000 * (ended - between)
+
+
+def _time_layers(network: Network, feed: dict[str, Tensor]) -> list[LayerTiming]:
+    timings = []
+
+    def time_alone(node: Node, inputs: Sequence[Tensor], _: Sequence[Tensor]) -> None:
+        def forward() -> Iterable[Tensor]:
+            result = node.layer(*(x.detach().requires_grad_(x.requires_grad) for x in inputs))
+            return [result] if isinstance(result, Tensor) else result
+
+        forwards, backwards = zip(
+            *(_one_pass(node.layer, network.device, forward) for _ in range(_LAYER_PASSES)),
+            strict=True,
+        )
+        timings.append(LayerTiming(node.name, node.kind, median(forwards), median(backwards)))
+
+    with network.observed_by(time_alone):
+        network(feed)
+    return timings

@@ -1,0 +1,44 @@
+"""Train a model from its solver or cfg."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from darkroast import files
+from darkroast.frontends import frontend_for, locate_weights
+from darkroast.graph.devices import choose_device
+from darkroast.report.display import training_display
+from darkroast.report.page import ReportWriter
+from darkroast.report.terminal import showing_notices
+from darkroast.training.events import Listener
+from darkroast.training.options import TrainOptions
+from darkroast.training.recipe import Recipe
+from darkroast.training.run import Run, TrainResult
+
+
+def train(
+    definition: files.StrPath,
+    *,
+    quiet: bool = False,
+    listeners: Sequence[Listener] = (),
+    **options: Any,
+) -> TrainResult:
+    """Train from a Caffe solver or a Darknet cfg. The options are `TrainOptions`' fields.
+
+    Progress goes to stderr unless `quiet`. Each listener is called with every event of the run.
+    """
+    chosen = TrainOptions(**options)
+    with ExitStack() as stack:
+        if not quiet:
+            stack.enter_context(showing_notices())
+        recipe = build_recipe(definition, chosen)
+        shown = [] if quiet else [stack.enter_context(training_display(recipe.folder))]
+        with Run(recipe, chosen, [ReportWriter(recipe.folder), *shown, *listeners]) as run:
+            return run.train()
+
+
+def build_recipe(definition: files.StrPath, options: TrainOptions) -> Recipe:
+    frontend, path = frontend_for(definition)
+    if options.weights is not None and files.resolve(options.weights).exists():
+        locate_weights(options.weights)
+    return frontend.recipe(path, options, choose_device(options.device))

@@ -1,0 +1,123 @@
+"""`load`, and the `Model` that it returns."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from darkroast.errors import UsageError, nearest
+from darkroast.files import StrPath
+from darkroast.frontends import frontend_for, locate_weights
+from darkroast.graph.devices import choose_device
+from darkroast.graph.layer import Shape
+from darkroast.inference.engine import TorchEngine
+from darkroast.inference.inputs import Preparer, Source, prepare_all
+from darkroast.inference.predictor import predict_all
+from darkroast.inference.results import Prediction
+from darkroast.inference.saving import PictureSaver
+from darkroast.inference.task import LoadedNet, PredictOptions
+
+
+class Model(nn.Module):
+    """A Caffe or Darknet model as a torch module. It starts in inference mode."""
+
+    def __init__(self, loaded: LoadedNet) -> None:
+        super().__init__()
+        self.loaded = loaded
+        self.network = loaded.network
+        self.eval()
+
+    @property
+    def inputs(self) -> dict[str, Shape]:
+        """The input blobs, with the shapes that the definition declares."""
+        return dict(self.network.inputs)
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.network.outputs)
+
+    def forward(
+        self, feed: Tensor | Mapping[str, Tensor], outputs: Sequence[str] | None = None
+    ) -> dict[str, Tensor]:
+        """Tensors in and out, with autograd. A lone tensor is the first input."""
+        blobs: dict[str, Tensor] = self.network(self._named(feed), _as_list(outputs))
+        return blobs
+
+    def run(
+        self, feed: ArrayLike | Mapping[str, ArrayLike], outputs: Sequence[str] | None = None
+    ) -> dict[str, NDArray[np.float32]]:
+        """Arrays in and out. Any blob may be asked for; by default, the net's outputs."""
+        blobs = TorchEngine(self.network)(self._named(feed), _as_list(outputs))
+        return {name: blob.cpu().contiguous().numpy() for name, blob in blobs.items()}
+
+    def predict(self, images: Source | Iterable[Source], **options: Any) -> list[dict[str, Any]]:
+        """Return what `darkroast predict --json` prints. The options are those of `predictions`."""
+        return [prediction.as_json() for prediction in self.predictions(images, **options)]
+
+    def predictions(
+        self,
+        images: Source | Iterable[Source],
+        *,
+        save: StrPath | None = None,
+        workers: int | None = None,
+        **options: Any,
+    ) -> Iterator[Prediction]:
+        """Yield a prediction for each image file, image in a folder, or array of RGB pixels.
+
+        `save` is a folder for drawn pictures. The other options are `PredictOptions`' fields.
+        """
+        task = self.loaded.task(PredictOptions(**options))
+        saver = None if save is None else PictureSaver(save)
+        sources = [images] if isinstance(images, str | Path | np.ndarray) else images
+        items = prepare_all(sources, Preparer(task.prepare, saver is not None), workers)  # type: ignore[arg-type]
+        for item, prediction in predict_all(task, TorchEngine(self.network), items):
+            if saver and item and item.pixels is not None:
+                saver.save(item.pixels, prediction)
+            yield prediction
+
+    def save(self, path: StrPath) -> None:
+        """Write the weights in the original's format."""
+        self.loaded.save(Path(path))
+
+    def _named(self, feed: Any) -> Mapping[str, Any]:
+        inputs = self.network.inputs
+        if not isinstance(feed, Mapping):
+            return {next(iter(inputs), "data"): feed}
+        generated = [x for node in self.network.nodes if not node.inputs for x in node.outputs]
+        for name in feed:
+            if name not in inputs and name not in generated:
+                known = [*inputs, *generated]
+                similar = nearest(name, known)
+                fix = (
+                    f"did you mean {similar!r}?"
+                    if similar
+                    else f"its inputs are {', '.join(known)}"
+                )
+                raise UsageError(f"the net has no input named {name!r}", fix=fix)
+        return feed
+
+
+def load(
+    definition: StrPath,
+    weights: StrPath | None = None,
+    *,
+    device: str | torch.device = "cpu",
+    seed: int = 0,
+    allow_python: bool = False,
+) -> Model:
+    """Load a prototxt with its caffemodel, or a cfg with its weights.
+
+    Without weights, the model starts as training would. `device` may be "auto".
+    """
+    frontend, path = frontend_for(definition)
+    found = None if weights is None else locate_weights(weights)
+    loaded = frontend.load(path, found, seed=seed, allow_python=allow_python)
+    return Model(loaded).to(choose_device(device))
+
+
+def _as_list(outputs: Sequence[str] | None) -> Sequence[str] | None:
+    return [outputs] if isinstance(outputs, str) else outputs
