@@ -44,6 +44,10 @@ class WriteFailed(DarkroastError):
     """A file could not be written. Whatever was there before is still whole."""
 
 
+class OutsideRoots(UnreadableFile, WriteFailed):
+    """A path leads out of the folders that this process is confined to."""
+
+
 class FormatError(DarkroastError):
     """A file's bytes do not follow its format."""
 

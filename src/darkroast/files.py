@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from darkroast import roots
 from darkroast.errors import FormatError, UnreadableFile, WriteFailed, nearest
 
 StrPath = str | os.PathLike[str]
@@ -37,6 +38,7 @@ def locate(
 ) -> Path:
     """Like `resolve`, but the path must exist. `what` says what it should have been."""
     path = resolve(name, named_by)
+    roots.require(path, named_by, line)
     if os.fspath(name) and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on long names)
         return path
     tried = list(dict.fromkeys(place.absolute() for place in _candidates(name, named_by)))
@@ -55,10 +57,13 @@ def locate(
 def _candidates(name: StrPath, named_by: Path | None) -> list[Path]:
     text = os.fspath(name)
     spellings = [Path(s) for s in dict.fromkeys([text.replace("\\", "/"), text])]
-    return spellings + [named_by.parent / path for path in spellings if named_by is not None]
+    places = spellings + [named_by.parent / path for path in spellings if named_by is not None]
+    return list(filter(roots.allow, places)) or places[:1]
 
 
 def _similar_path(path: Path) -> Path | None:
+    if not roots.allow(path.parent):
+        return None
     try:
         with os.scandir(path.parent) as entries:
             names = [entry.name for entry in islice(entries, _NEIGHBOURS_SEARCHED)]
@@ -73,6 +78,7 @@ def reading(path: StrPath) -> Iterator[BinaryIO]:
     """Open a file for reading; a failure of the system becomes an `UnreadableFile`."""
     if "\0" in os.fspath(path):
         raise UnreadableFile("the path holds a NUL byte", file=path, fix="correct the path")
+    roots.require(path)
     try:
         with Path(path).open("rb") as stream:
             yield stream
@@ -123,6 +129,7 @@ def decode_text(data: bytes, path: StrPath) -> str:
 
 
 def make_folder(folder: Path) -> None:
+    roots.require(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -163,6 +170,8 @@ def write_text(path: StrPath, text: str) -> None:
 
 def append_line(path: Path, line: str) -> bool:
     """Add a line to a log and return whether that worked: a full disk must not end a run."""
+    if not roots.allow(path):
+        return False
     try:
         with path.open("a+b") as stream:
             size = stream.tell()

@@ -32,24 +32,28 @@ class WorkerPool:
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(len(self._workers), thread_name_prefix="darkroast-data")
 
-    def map(
-        self, conduct: Callable[[Worker, Task], Result], tasks: Iterable[Task]
-    ) -> Generator[Result, None, None]:
-        """Yield `conduct(worker, task)` in order. It runs in a thread, with a worker to itself."""
+    def submit(self, conduct: Callable[[Worker, Task], Result], task: Task) -> Future[Result]:
+        """Run `conduct(worker, task)` in a thread, with a worker to itself."""
 
-        def run(task: Task) -> Result:
+        def run() -> Result:
             worker = self._idle.get()
             try:
                 return conduct(worker, task)
             finally:
                 self._idle.put(worker)
 
+        return self._threads.submit(run)
+
+    def map(
+        self, conduct: Callable[[Worker, Task], Result], tasks: Iterable[Task]
+    ) -> Generator[Result, None, None]:
+        """Yield `conduct(worker, task)` in order, with the next few submitted ahead."""
         remaining = iter(tasks)
         pending: deque[Future[Result]] = deque()
         try:
             while True:
                 room = len(self._workers) + _TASKS_AHEAD - len(pending)
-                pending.extend(self._threads.submit(run, task) for task in islice(remaining, room))
+                pending.extend(self.submit(conduct, task) for task in islice(remaining, room))
                 if not pending:
                     return
                 yield pending.popleft().result()

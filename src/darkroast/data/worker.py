@@ -20,6 +20,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from darkroast import roots
 from darkroast.data.channel import receive, send
 from darkroast.errors import DarkroastError, DataError
 from darkroast.files import anonymous_file
@@ -42,6 +43,7 @@ class WorkerLost(DataError):
     """A worker died or hung while it held `item`."""
 
     item: int | None = None
+    what_happened = ""  # such as "crashed (SIGSEGV)"
 
 
 def working_on(item: int | None) -> None:
@@ -59,9 +61,15 @@ def still_working() -> None:
 
 
 class Worker:
-    """Holds a copy of `state` in a child, which starts on the first call and after each loss."""
+    """Holds a copy of `state` in a child, which starts on the first call and after each loss.
 
-    def __init__(self, state: object, timeout: float = DEFAULT_TIMEOUT) -> None:
+    Its libraries use one thread, unless it is `threaded`. It is confined as this process is.
+    """
+
+    def __init__(
+        self, state: object, timeout: float = DEFAULT_TIMEOUT, *, threaded: bool = False
+    ) -> None:
+        self._threaded = threaded
         self._state = state
         self._timeout = timeout
         self._child: _Child | None = None
@@ -74,7 +82,7 @@ class Worker:
             if self._closed:
                 raise DataError("the data worker was closed")
             fresh = self._child is None
-            child = self._child = self._child or _Child.start()
+            child = self._child = self._child or _Child.start(self._threaded)
         try:
             if fresh:
                 _result(child.ask(self._state, _START_TIMEOUT))
@@ -85,6 +93,11 @@ class Worker:
             raise
         result: Result = _result(reply)
         return result
+
+    @property
+    def process(self) -> subprocess.Popen[bytes] | None:
+        child = self._child
+        return child.process if child else None
 
     def interrupt(self) -> None:
         """End the child for good. Safe while another thread is inside `call`."""
@@ -122,7 +135,7 @@ class _Child:
     _resources: ExitStack
 
     @classmethod
-    def start(cls) -> "_Child":
+    def start(cls, threaded: bool) -> "_Child":
         try:
             with ExitStack() as kept, ExitStack() as handed_over:
                 channel, far_end = socket.socketpair()
@@ -134,7 +147,7 @@ class _Child:
                 shared = handed_over.enter_context(anonymous_file())
                 shared.write(_PROGRESS.pack(0, -1))
                 progress = kept.enter_context(mmap.mmap(shared.fileno(), _PROGRESS.size))
-                process = _spawn((far_end.fileno(), lifeline, shared.fileno()))
+                process = _spawn((far_end.fileno(), lifeline, shared.fileno()), threaded)
                 return cls(process, channel, progress, kept.pop_all())
         except OSError as error:
             raise DataError(
@@ -168,6 +181,7 @@ class _Child:
 
     def _lost(self, what_happened: str) -> WorkerLost:
         lost = WorkerLost(f"the process that read it {what_happened}")
+        lost.what_happened = what_happened
         item = _PROGRESS.unpack_from(self._progress)[1]
         lost.item = None if item < 0 else item
         return lost
@@ -178,13 +192,14 @@ class _Child:
         self._resources.close()
 
 
-def _spawn(descriptors: tuple[int, ...]) -> subprocess.Popen[bytes]:
+def _spawn(descriptors: tuple[int, ...], threaded: bool) -> subprocess.Popen[bytes]:
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+    program = f"import {__name__} as w; w.serve{descriptors}"
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", f"import {__name__} as w; w.serve{descriptors}"],
+        [sys.executable, "-P", "-c", program, *roots.current()],
         stdin=subprocess.DEVNULL,
         pass_fds=descriptors,
-        env={**os.environ, **_SINGLE_THREADED, "PYTHONPATH": search_path},
+        env={**os.environ, **({} if threaded else _SINGLE_THREADED), "PYTHONPATH": search_path},
         start_new_session=True,  # Ctrl-C is for the parent, which may want one more batch
     )
 
@@ -193,6 +208,7 @@ def serve(channel_descriptor: int, lifeline: int, shared: int) -> None:
     """The child's main function."""
     global _progress
     _end_with_parent(lifeline)
+    roots.confine(sys.argv[1:])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash here is foreseen
     _progress = mmap.mmap(shared, _PROGRESS.size)
     channel = socket.socket(fileno=channel_descriptor)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from darkroast import files, notices
+from darkroast import files, notices, roots
 from darkroast.data.quarantine import BAD_LIST, QUARANTINE_LOG
 from darkroast.errors import TrainingError
 from darkroast.training.metrics import METRICS_FILE
@@ -24,6 +24,7 @@ class RunFolder:
         self.path = path
         self._aside: Path | None = None
         files.make_folder(path)
+        roots.require(path / _LOCK_FILE)
         try:
             self._lock = os.open(path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:

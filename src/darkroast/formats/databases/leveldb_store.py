@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
-from darkroast import files
+from darkroast import files, roots
 from darkroast.errors import import_extra
 from darkroast.formats.databases.store import Cursor, DamagedDatabase, Writer
 
@@ -73,6 +73,7 @@ def _make_shadow(path: Path) -> tuple[Path, int]:
         shadow = hidden.rename(hidden.with_name(hidden.name[1:]))
         for pattern in _LINKED:
             for file in path.glob(pattern):
+                roots.require(file)
                 (shadow / file.name).symlink_to(file.absolute())
     except OSError as error:
         raise files.write_failed(Path(error.filename or "TMPDIR"), error) from error

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from darkroast import roots
 from darkroast.errors import UnreadableFile
 from darkroast.files import StrPath
 from darkroast.formats.images.signatures import format_of
@@ -22,6 +23,7 @@ def list_images(folder: StrPath, *, recursive: bool = True) -> list[Path]:
 
     A file with no image's suffix counts if it starts as an image does.
     """
+    roots.require(folder)
     found: list[str] = []
     _collect(os.fspath(folder), recursive, found, set())
     return list(map(Path, sorted(found)))
@@ -38,7 +40,7 @@ def _collect(folder: str, recursive: bool, found: list[str], above: set[str]) ->
         raise UnreadableFile(f"cannot be listed: {error.strerror}", file=folder) from error
     for entry in entries:
         if os.path.isdir(entry):  # noqa: PTH112 (never raises)
-            if recursive:
+            if recursive and roots.allow(entry):
                 _collect(entry.path, recursive, found, above | {real})
         elif is_image_name(entry.name) or _starts_as_image(entry.path):
             found.append(entry.path)
@@ -47,6 +49,8 @@ def _collect(folder: str, recursive: bool, found: list[str], above: set[str]) ->
 def _starts_as_image(path: str) -> bool:
     if path.endswith((".txt", ".xml", ".json")) or not os.path.isfile(path):  # noqa: PTH113
         return False  # labels lie beside images, and are too many to open
+    if not roots.allow(path):
+        return False
     try:
         with Path(path).open("rb") as stream:
             return format_of(stream.read(32)) is not None
