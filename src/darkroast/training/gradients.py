@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from darkroast.graph.devices import is_out_of_memory, release_cached_memory
+from darkroast.training.exchange import Exchange
 from darkroast.training.memory import more_parts, pieces
 from darkroast.training.progress import Progress
 from darkroast.training.recipe import Batch, Recipe
@@ -24,8 +25,10 @@ class StepResult:
 class GradientPass:
     """Leaves the summed gradients in `.grad`. A failed or undone pass changes nothing else."""
 
-    def __init__(self, recipe: Recipe, warn: Callable[[str], None]) -> None:
+    def __init__(self, recipe: Recipe, exchange: Exchange, warn: Callable[[str], None]) -> None:
         self._recipe = recipe
+        self._exchange = exchange
+        self._extras: Mapping[str, Tensor] = {}
         self._warn = warn
         self._parameters = list(recipe.network.parameters())
         self._statistics = [t.detach() for t in recipe.network.running_statistics() if t.numel()]
@@ -36,7 +39,8 @@ class GradientPass:
         batches: list[Batch] = []
         while True:
             try:
-                return self._accumulate(stream, batches, progress)
+                loss = self._exchange.combine(lambda: self._accumulate(stream, batches, progress))
+                return self._result(loss, batches)
             except BaseException as error:
                 self.undo()
                 if not is_out_of_memory(error):
@@ -60,7 +64,7 @@ class GradientPass:
 
     def _accumulate(
         self, stream: Iterator[Batch], batches: list[Batch], progress: Progress
-    ) -> StepResult:
+    ) -> Tensor:
         recipe, clock = self._recipe, self._recipe.network.clock
         self._drop_gradients()
         clock.seed, clock.iteration = progress.seed, progress.iteration
@@ -69,23 +73,28 @@ class GradientPass:
             if index == len(batches):
                 batches.append(next(stream))
             batch = batches[index]
-            for part, piece in enumerate(pieces(batch, progress.parts, recipe.split)):
+            parts = list(pieces(batch, progress.parts, recipe.split))
+            for part, piece in enumerate(parts):
                 clock.batch_number, clock.part = batch.number, part
                 outcome = recipe.forward(piece.to(recipe.network.device))
                 objective, loss = outcome.objective, outcome.loss.detach()
                 if piece is not batch:
                     share = piece.count / batch.count
                     objective, loss = objective * share, loss * share
+                if index + 1 == recipe.schedule.accumulation and piece is parts[-1]:
+                    self._exchange.before_last_backward()
                 if objective.requires_grad:
                     torch.autograd.backward(objective)
                 losses.append(loss)
+        self._extras = {name: value.detach() for name, value in outcome.extras.items()}
+        return torch.stack(losses).sum() / recipe.schedule.accumulation
+
+    def _result(self, loss: Tensor, batches: list[Batch]) -> StepResult:
         gradients = [p.grad for p in self._parameters if p.grad is not None]
-        total = torch.stack(losses).sum() / recipe.schedule.accumulation
         mean_loss, checksum = torch.stack(
-            [total, _digest([total, *gradients, *self._statistics])]
+            [loss, _digest([loss, *gradients, *self._statistics])]
         ).tolist()
-        extras = {name: value.detach() for name, value in outcome.extras.items()}
-        return StepResult(mean_loss, math.isfinite(checksum), extras, batches)
+        return StepResult(mean_loss, math.isfinite(checksum), self._extras, batches)
 
 
 def all_finite(tensors: Sequence[Tensor]) -> bool:

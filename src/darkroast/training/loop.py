@@ -4,21 +4,20 @@ import math
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from itertools import count
 
 import torch
 
-from darkroast.data.loader import Request
 from darkroast.errors import Interrupted, WriteFailed
 from darkroast.graph.devices import needs_new_process
 from darkroast.training.batches import BatchSource
 from darkroast.training.divergence import DivergenceGuard
 from darkroast.training.evaluator import Evaluator
 from darkroast.training.events import Incident, Listener
+from darkroast.training.exchange import Exchange
 from darkroast.training.gradients import GradientPass, all_finite
 from darkroast.training.meter import Meter
-from darkroast.training.progress import Progress, live_tensors
-from darkroast.training.recipe import Batch, Occasion, Recipe, Scores
+from darkroast.training.progress import live_tensors
+from darkroast.training.recipe import Batch, Occasion, Scores
 from darkroast.training.saver import Saver
 from darkroast.training.signals import SignalRequests
 
@@ -26,33 +25,35 @@ from darkroast.training.signals import SignalRequests
 class Loop:
     def __init__(
         self,
-        recipe: Recipe,
-        progress: Progress,
+        exchange: Exchange,
         source: BatchSource,
         evaluators: Sequence[Evaluator],
-        saver: Saver,
+        saver: Saver | None,
         emit: Listener,
     ) -> None:
-        self.recipe = recipe
-        self.progress = progress
+        """Only the process that leads the exchange has evaluators and a saver."""
+        self.recipe = recipe = exchange.recipe
+        self.progress = progress = exchange.progress
         self.scores: Scores = {}  # the latest, of the first evaluation
+        self._exchange = exchange
+        self._signals = SignalRequests()
         self._source = source
         self._evaluators = evaluators
         self._saver = saver
         self._emit = emit
-        self._gradients = GradientPass(recipe, self._warn)
+        self._gradients = GradientPass(recipe, exchange, self._warn)
         self._guard = DivergenceGuard(recipe, progress, self._warn)
         schedule = recipe.schedule
-        self._meter = Meter(schedule, schedule.batch_size * schedule.accumulation)
+        self._meter = Meter(schedule, schedule.batch_size * exchange.batches_per_step)
         self._stream: Generator[Batch, None, None] | None = None
         self.last_batches: Sequence[Batch] = ()
         self._updating = False
 
     def run(self) -> None:
         """Train to the end. Whatever stops it sooner, a sound state is saved first."""
-        with SignalRequests() as signals, closing(self):
+        with SignalRequests() as self._signals, closing(self):
             try:
-                self._train(signals)
+                self._train(self._exchange.agreed(self._signals))
             except Exception as error:
                 if not isinstance(error, WriteFailed) and not needs_new_process(error):
                     self._save_what_is_sound()
@@ -60,26 +61,30 @@ class Loop:
 
     def _train(self, signals: SignalRequests) -> None:
         recipe, progress = self.recipe, self.progress
-        if progress.iteration == 0 and recipe.evaluation_due(0):
-            self._evaluate()
-        else:
-            for evaluator in self._evaluators:
-                evaluator.rehearse(progress.iteration)
+        with self._exchange.leader_at_work():
+            if progress.iteration == 0 and recipe.evaluation_due(0):
+                self._evaluate()
+            else:
+                for evaluator in self._evaluators:
+                    evaluator.rehearse(progress.iteration)
         while progress.iteration < recipe.schedule.max_iter:
             if signals.stop:
                 raise self._interrupted(signals)
             if self.step():
                 self._after_step(signals)
-        self._saver.save_last(Occasion.FINAL)
+        with self._exchange.leader_at_work():
+            if self._saver:
+                self._saver.save_last(Occasion.FINAL)
 
     def step(self) -> bool:
         """Try one update, and return whether it was made."""
         recipe, progress, began = self.recipe, self.progress, time.perf_counter()
-        self._stream = self._stream or self._open_stream()
+        self._exchange.before_step()
+        self._stream = self._stream or self._source.batches(self._exchange.requests())
         result = self._gradients.run(self._stream, progress)
         self.last_batches = result.batches
         accepted = self._guard.accepts(result)
-        progress.batch_number += recipe.schedule.accumulation
+        progress.batch_number += self._exchange.batches_per_step
         if not accepted:
             self._gradients.undo()
             self.close()
@@ -91,15 +96,10 @@ class Loop:
         with torch.no_grad():
             recipe.rule.step(rate, iteration, recipe.schedule.accumulation)
             progress.iteration += 1
-            recipe.after_update(progress.iteration, result.loss)
+            self._exchange.after_update(result.loss)
         self._updating = False
         self._emit(self._meter.record(iteration, result.loss, rate, result.extras, began))
         return True
-
-    def _open_stream(self) -> Generator[Batch, None, None]:
-        first, iteration = self.progress.batch_number, self.progress.iteration
-        per_step = self.recipe.schedule.accumulation
-        return self._source.batches(Request(first + n, iteration + n // per_step) for n in count())
 
     def close(self) -> None:
         """Drop the batches loaded ahead. The next step starts again from the run's progress."""
@@ -111,17 +111,23 @@ class Loop:
         iteration = self.progress.iteration
         last = iteration >= self.recipe.schedule.max_iter
         scheduled = self.recipe.snapshot_due(iteration)
-        extra = signals.snapshot or self._saver.retry_due
-        evaluate = bool(self._evaluators) and self.recipe.evaluation_due(iteration)
-        if (last or scheduled or extra or evaluate) and not self._is_finite():
+        if self._saver and self._saver.retry_due:
+            self._signals.snapshot = True
+        save = scheduled or signals.snapshot
+        evaluate = bool(self.recipe.evaluations) and self.recipe.evaluation_due(iteration)
+        if not (last or save or evaluate):
+            return
+        if not self._is_finite():
             self.close()
             self._guard.roll_back("an update left weights that are not finite", self.last_batches)
             return
-        if evaluate and not signals.stop:
-            self._evaluate()
-        if (scheduled or extra) and not last:
-            signals.snapshot = False
-            self._saver.save(Occasion.SCHEDULED if scheduled else Occasion.INTERRUPTED)
+        with self._exchange.leader_at_work():
+            if evaluate and not signals.stop:
+                self._evaluate()
+            if save and not last:
+                signals.snapshot = self._signals.snapshot = False
+                if self._saver:
+                    self._saver.save(Occasion.SCHEDULED if scheduled else Occasion.INTERRUPTED)
 
     def _evaluate(self) -> None:
         progress = self.progress
@@ -134,15 +140,16 @@ class Loop:
             score = tested.scores.get(evaluator.evaluation.best_by or "", math.nan)
             if progress.iteration and math.isfinite(score) and (best is None or score > best):
                 progress.best_score = score
-                if not self._saver.save(Occasion.BEST):
+                if self._saver and not self._saver.save(Occasion.BEST):
                     progress.best_score = best
 
     def _is_finite(self) -> bool:
         return all_finite(list(live_tensors(self.recipe).values()))
 
     def _save_what_is_sound(self) -> None:
-        unsaved = self.progress.batch_number != self._saver.saved_batch_number
-        if unsaved and self.progress.iteration and not self._updating and self._is_finite():
+        if not self._saver or self.progress.batch_number == self._saver.saved_batch_number:
+            return
+        if self.progress.iteration and not self._updating and self._is_finite():
             self._saver.save_last(Occasion.INTERRUPTED)
 
     def _interrupted(self, signals: SignalRequests) -> Interrupted:

@@ -12,6 +12,7 @@ from darkroast.training.recipe import Recipe
 class Progress:
     seed: int
     run: str = field(default_factory=lambda: uuid.uuid4().hex)  # kept through every resume
+    launch: str = ""  # of the ranks that reached this point; restarted, they go on from it
     iteration: int = 0
     batch_number: int = 0  # of the next batch; a skipped step uses batches but is no iteration
     parts: int = 1  # that a batch is split into, to fit in memory

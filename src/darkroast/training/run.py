@@ -14,6 +14,7 @@ from darkroast.graph import devices
 from darkroast.training.batches import BatchSource, default_workers
 from darkroast.training.evaluator import Evaluator
 from darkroast.training.events import Ended, Event, Listener, Started, Stepped
+from darkroast.training.exchange import Exchange
 from darkroast.training.folder import PREVIEW_FILE, REPORT_FILE, RunFolder
 from darkroast.training.loop import Loop
 from darkroast.training.metrics import MetricsLog
@@ -28,7 +29,7 @@ from darkroast.training.snapshots import SnapshotWriter
 @dataclass(frozen=True)
 class TrainResult:
     iteration: int
-    weights: Path | None  # None if the solver asks for no final snapshot
+    weights: Path | None  # None if the solver asks for no final snapshot, or another rank writes
     scores: Scores  # of the last validation
     bad_samples: int
     folder: Path
@@ -47,29 +48,36 @@ class DeviceLost(DeviceError):
 class Run:
     """A context manager: it holds the folder and the workers."""
 
+    loop_class = Loop
+
     def __init__(
-        self, recipe: Recipe, options: TrainOptions, listeners: Sequence[Listener] = ()
+        self,
+        recipe: Recipe,
+        options: TrainOptions,
+        listeners: Sequence[Listener] = (),
+        exchange: Exchange | None = None,
     ) -> None:
         self.recipe = recipe
-        self._listeners: list[Listener] = [
-            MetricsLog(recipe.folder),
-            self._save_preview,
-            *listeners,
-        ]
+        self._exchange = exchange = exchange or Exchange(recipe)
+        self._listeners = list(listeners)
+        self._writer: SnapshotWriter | None = None
+        self._saver: Saver | None = None
+        self.progress = Progress(recipe.seed)
         with ExitStack() as stack:
-            folder = stack.enter_context(closing(RunFolder(recipe.folder)))
-            folder.remove_partial_files(recipe.prefix)
-            self._writer = SnapshotWriter(recipe, folder, options.keep)
-            self.progress = self._starting_point(options, folder)
-            recipe.seed = seed = self.progress.seed
+            if exchange.leads:
+                self._take_folder(stack.enter_context(closing(RunFolder(recipe.folder))), options)
             self.quarantine = Quarantine(
-                recipe.folder, max_bad=options.max_bad, strict=options.strict
+                recipe.folder if exchange.leads else None,
+                max_bad=options.max_bad,
+                strict=options.strict,
             )
+            for_training = exchange.join(self.progress, self.quarantine)
+            recipe.seed = seed = self.progress.seed
             device, timeout = recipe.network.device, options.read_timeout
             workers = default_workers(device) if options.workers is None else options.workers
             self._source = BatchSource(
                 recipe.feeds,
-                self.quarantine,
+                for_training,
                 seed=seed,
                 workers=workers,
                 training=True,
@@ -77,17 +85,14 @@ class Run:
             )
             stack.callback(self._source.close)
             evaluators = []
-            for evaluation in recipe.evaluations:
+            for evaluation in recipe.evaluations if exchange.leads else ():
                 evaluators.append(
                     Evaluator(
                         evaluation, self.quarantine, seed=seed, workers=workers, timeout=timeout
                     )
                 )
                 stack.callback(evaluators[-1].close)
-            self._saver = Saver(self._writer, self.progress, self._emit)
-            self.loop = Loop(
-                recipe, self.progress, self._source, evaluators, self._saver, self._emit
-            )
+            self.loop = self.loop_class(exchange, self._source, evaluators, self._saver, self._emit)
             self._resources = stack.pop_all()
 
     def __enter__(self) -> "Run":
@@ -96,22 +101,30 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def _starting_point(self, options: TrainOptions, folder: RunFolder) -> Progress:
+    def _take_folder(self, folder: RunFolder, options: TrainOptions) -> None:
+        folder.remove_partial_files(self.recipe.prefix)
+        self._writer = SnapshotWriter(self.recipe, folder, options.keep)
+        self.progress, self._writer.latest = self._starting_point(options, folder)
+        self._saver = Saver(self._writer, self.progress, self._emit)
+        self._listeners[:0] = [MetricsLog(folder.path), self._save_preview]
+
+    def _starting_point(
+        self, options: TrainOptions, folder: RunFolder
+    ) -> tuple[Progress, Path | None]:
         recipe = self.recipe
         resumed = resume(recipe, options.resume) if options.resume else None
         if resumed is None:
             folder.set_logs_aside()
             first = recipe.first_iteration
-            return Progress(
-                recipe.seed, iteration=first, batch_number=first * recipe.schedule.accumulation
-            )
-        progress, self._writer.latest = resumed
+            batch_number = first * self._exchange.batches_per_step
+            return Progress(recipe.seed, iteration=first, batch_number=batch_number), None
+        progress, snapshot = resumed
         progress.seed = progress.seed if options.seed is None else options.seed
         lowered = f", at {progress.rate_scale:g} times the scheduled rate" * (
             progress.rate_scale != 1
         )
-        notices.inform(f"resuming at iteration {progress.iteration}{lowered}", file=resumed[1])
-        return progress
+        notices.inform(f"resuming at iteration {progress.iteration}{lowered}", file=snapshot)
+        return resumed
 
     def train(self) -> TrainResult:
         devices.keep_freed_memory()
@@ -126,12 +139,11 @@ class Run:
                     + str(error).splitlines()[0],
                     fix="go on with --resume in a new process; if it happens again, check the GPU",
                 )
-                lost.snapshot = self._writer.latest
+                lost.snapshot = self._writer.latest if self._writer else None
                 raise lost from error
         iteration, bad = self.progress.iteration, len(self.quarantine)
-        return TrainResult(
-            iteration, self._saver.weights, self.loop.scores, bad, self.recipe.folder
-        )
+        weights = self._saver.weights if self._saver else None
+        return TrainResult(iteration, weights, self.loop.scores, bad, self.recipe.folder)
 
     @contextmanager
     def _logged(self) -> Iterator[None]:
@@ -141,7 +153,7 @@ class Run:
                 self.progress.iteration,
                 definition=str(recipe.definition),
                 max_iter=schedule.max_iter,
-                batch_size=schedule.batch_size * schedule.accumulation,
+                batch_size=schedule.batch_size * self._exchange.batches_per_step,
                 parameters=sum(item.tensor.numel() for item in recipe.rule.learnables),
                 device=devices.device_name(recipe.network.device),
                 seed=self.progress.seed,
@@ -159,7 +171,7 @@ class Run:
             self._emit(Ended(self.progress.iteration, status, message, seconds, waited))
 
     def _save_preview(self, event: Event) -> None:
-        if isinstance(event, Stepped):
+        if isinstance(event, Stepped) and self.loop.last_batches:
             self._listeners = [x for x in self._listeners if x != self._save_preview]
             picture = self.recipe.preview(self.loop.last_batches[0])
             if picture is not None:
