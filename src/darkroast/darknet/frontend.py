@@ -12,9 +12,13 @@ from darkroast.darknet.names import find_names
 from darkroast.darknet.net import INPUT, TRUTH, read_net
 from darkroast.darknet.storage import Loaded, load_weights, save_weights
 from darkroast.darknet.tasks import make_task
+from darkroast.darknet.training.evaluation import Validation, make_validation
+from darkroast.darknet.training.recipe import DarknetRecipe
+from darkroast.darknet.training.sets import DataSets
 from darkroast.formats.darknet.weights import Header
 from darkroast.graph.network import Network
 from darkroast.inference.task import LoadedNet, PredictOptions, Task
+from darkroast.training.options import EvaluateOptions, TrainOptions
 
 
 class LoadedDarknet(LoadedNet):
@@ -44,6 +48,20 @@ def load(
 ) -> LoadedDarknet:
     """Without weights, the net gets fresh ones. A cfg names no Python, so none is imported."""
     return LoadedDarknet(definition, weights, seed)
+
+
+def recipe(definition: Path, options: TrainOptions, device: torch.device) -> DarknetRecipe:
+    return DarknetRecipe(definition, options, device)
+
+
+def evaluation(
+    definition: Path, weights: Path, options: EvaluateOptions, device: torch.device
+) -> Validation:
+    net = read_net(definition, training=True)  # for the loss
+    load_weights(net, weights)
+    net.network.to(device).eval()
+    sets = DataSets(net, options.data)
+    return make_validation(sets, options.size, options.iterations, coco=True)
 
 
 def timing_pass(definition: Path, device: torch.device) -> tuple[Network, dict[str, Tensor]]:

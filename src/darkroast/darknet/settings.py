@@ -9,11 +9,12 @@ from darkroast.formats.darknet.cfg import Section
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "sgdr", "random")
 
 # These tune Darknet's own speed, memory or display, or depend on a key in UNAPPLIED_KEYS.
+# Boxes are always bound to their tile of a mosaic.
 _INERT_KEYS = (
     *("use_cuda_graph", "optimized_memory", "workspace_size_limit_MB", "loss_scale"),
     *("max_chart_loss", "show_receptive_field", "try_fix_nan", "time_steps", "augment_speed"),
     *("sequential_subdivisions", "seq_scales", "contrastive_jit_flip", "contrastive_color"),
-    *("notruth", "center", "min_ratio", "max_ratio"),
+    *("notruth", "center", "min_ratio", "max_ratio", "mosaic_bound"),
 )
 UNAPPLIED_KEYS = (
     *("adversarial_lr", "attention", "badlabels_rejection_percentage", "clip", "contrastive"),
@@ -87,7 +88,6 @@ class Augmentation:
     mixup: bool = False
     cutmix: bool = False
     mosaic: bool = False
-    mosaic_bound: bool = False
     # For classifiers:
     angle: float = 0
     aspect: float = 1
@@ -193,7 +193,6 @@ def _read_augmentation(section: Section, width: int) -> Augmentation:
         mixup=mode == 1 and not cutmix and not mosaic,
         cutmix=cutmix,
         mosaic=mosaic,
-        mosaic_bound=section.flag("mosaic_bound"),
         angle=section.number("angle", 0),
         aspect=section.number("aspect", 1, minimum=0) or 1,
         min_crop=section.size("min_crop", width),

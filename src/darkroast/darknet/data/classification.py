@@ -1,0 +1,144 @@
+"""A classifier's batches. An image's class is the label that its path holds."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast.darknet.data.distortion import blend, blurred, mosaic_tiles, recolour, warp
+from darkroast.darknet.data.fitting import Fitting, with_channels
+from darkroast.darknet.data.scales import random_factor
+from darkroast.darknet.settings import Augmentation
+from darkroast.data.dataset import Arrays, Dataset, Draw
+from darkroast.errors import BadSample
+from darkroast.formats import images
+from darkroast.formats.path_list import read_path_list
+
+Record = tuple[images.Pixels, int]
+Sample = tuple[images.Pixels, NDArray[np.float32]]
+
+_DEFAULT_BLUR = 15
+_CUTMIX_SIDES = (0.3, 0.8)
+
+
+class ValidationImages(Dataset[Record]):
+    """Gives `data` as (batch, height, width, channels) floats, and `truth` as one-hot rows."""
+
+    def __init__(self, path: Path, labels: Sequence[str], fitting: Fitting) -> None:
+        self.source = str(path)
+        self.labels, self.fitting = labels, fitting
+        self._list = read_path_list(path)
+
+    def __len__(self) -> int:
+        return len(self._list)
+
+    def name(self, index: int) -> str:
+        return self._list.name(index)
+
+    def picture(self, index: int) -> images.Pixels | None:
+        return images.salvage_image(images.read_image_file(self._list.path(index)))
+
+    def label(self, index: int) -> int:
+        return label_in_path(self.name(index), self.labels)
+
+    def read(self, index: int) -> Record:
+        return images.decode_image(self._bytes(index)), self.label(index)
+
+    def _bytes(self, index: int) -> bytes:
+        try:
+            return images.read_image_file(self._list.path(index))
+        except BadSample as error:
+            error.file = self.name(index)
+            raise
+
+    def assemble(self, draws: Sequence[Draw[Record]], iteration: int) -> Arrays:
+        pictures = [self.fitting.fit(draw.record[0]) for draw in draws]
+        truth = [self.target(draw.record[1]) for draw in draws]
+        return {"data": np.stack(pictures), "truth": np.stack(truth)}
+
+    def target(self, label: int, smoothing: float = 0) -> NDArray[np.float32]:
+        count = len(self.labels)
+        target = np.full(count, smoothing / max(count - 1, 1), np.float32)
+        target[label] = 1 - smoothing
+        return target
+
+
+class TrainingImages(ValidationImages):
+    """Gives `data` as bytes. Where pictures are mixed, so are their truths, by area."""
+
+    def __init__(
+        self, path: Path, labels: Sequence[str], fitting: Fitting, augmentation: Augmentation
+    ) -> None:
+        super().__init__(path, labels, fitting)
+        self.rules = augmentation
+
+    def assemble(self, draws: Sequence[Draw[Record]], iteration: int) -> Arrays:
+        pictures, truth = zip(*map(self._sample, draws), strict=True)
+        return {"data": np.stack(pictures), "truth": np.stack(truth)}
+
+    def _sample(self, draw: Draw[Record]) -> Sample:
+        generator, rules, size = draw.generator(), self.rules, self.fitting.size
+        pixels, truth = self._augmented(draw.record, generator)
+        mixed, either = generator.random(2) < 0.5
+        patches = []
+        if mixed and rules.mixup:
+            other, wanted = self._augmented(draw.another(1), generator)
+            pixels, truth = blend(pixels, other), (truth + wanted) / 2
+        elif mixed and rules.mosaic and (either or not rules.cutmix):
+            patches = mosaic_tiles(size, generator)[1:]
+        elif mixed and rules.cutmix:
+            width, height = (int(side * generator.uniform(*_CUTMIX_SIDES)) for side in size)
+            left, top = generator.integers((size[0] - width + 1, size[1] - height + 1)).tolist()
+            patches = [(left, top, left + width, top + height)]
+        own = truth
+        for number, (left, top, right, bottom) in enumerate(patches, start=1):
+            other, wanted = self._augmented(draw.another(number), generator)
+            pixels[top:bottom, left:right] = other[top:bottom, left:right]
+            truth = truth + (wanted - own) * ((right - left) * (bottom - top) / math.prod(size))
+        if rules.blur and generator.random() < 0.25:
+            pixels = blurred(pixels, _DEFAULT_BLUR if rules.blur == 1 else rules.blur)
+        return pixels, truth
+
+    def _augmented(self, record: Record, generator: np.random.Generator) -> Sample:
+        """Scale the short side to between min_crop and max_crop, turn, and cut a square out."""
+        rules, size = self.rules, self.fitting.size
+        source = with_channels(record[0], self.fitting.channels)
+        extent, square = np.array(source.shape[1::-1], float), max(size)
+        aspect = random_factor(rules.aspect, generator)
+        least, most = sorted((rules.min_crop, rules.max_crop))
+        scale = generator.integers(least, most + 1) / min(extent[0] * aspect, extent[1])
+        step = np.array([aspect, 1]) / scale  # source pixels for each pixel of the square
+        offset = generator.uniform(-1, 1, 2) * np.maximum(0, extent - square * step) / 2
+        angle = math.radians(rules.angle * generator.uniform(-1, 1))
+        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        mirror = -1 if rules.flip and generator.random() < 0.5 else 1
+        linear = turn * (step * square / size * (mirror, 1))
+        start = extent / 2 + turn @ offset - linear @ size / 2
+        pixels = warp(source, np.column_stack([linear, start]), size, (0, 0, 0))
+        return recolour(pixels, rules, generator), self.target(record[1], rules.label_smoothing)
+
+
+def label_in_path(path: str, labels: Sequence[str]) -> int:
+    """Take a folder named as a label, or else the last part of the path that holds one.
+
+    A label that is only part of a longer one there, as cat is of wildcat, does not count.
+    """
+    held = [index for index, label in enumerate(labels) if label in path]
+    parts = re.split(r"[/\\]", path)[::-1]
+    if len(held) > 1:
+        folders = ([index for index in held if labels[index] == part] for part in parts)
+        holders = ([index for index in held if labels[index] in part] for part in parts)
+        held = next(filter(None, (*folders, *holders)), held)
+        words = {labels[index] for index in held}
+        held = [n for n in held if not any(labels[n] in other for other in words - {labels[n]})]
+    if len(held) != 1:
+        found = f"the labels {', '.join(labels[n] for n in held[:5])}" if held else "no label"
+        raise BadSample(
+            f"its path holds {found}",
+            file=path,
+            fix="put its class's label, and no other, in the name of the file or its folder",
+        )
+    return held[0]

@@ -1,0 +1,88 @@
+"""Which weights learn, from which iteration, and their running average."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from darkroast.darknet.layers.convolution import Convolutional
+from darkroast.darknet.net import DarknetNet, blob_name
+from darkroast.darknet.training.update_rules import DarknetRule
+from darkroast.training.update_rules import Learnable
+
+_AVERAGE_APPLIED_BEFORE_END = 1000
+
+
+class Learning:
+    """Follows each section's learning_rate, clip, stopbackward and the like."""
+
+    def __init__(self, net: DarknetNet) -> None:
+        learnables, clips, seen = [], {}, set()
+        self._delayed: list[tuple[Tensor, float]] = []
+        for index, start in _first_iterations(net):
+            layer = net.layers[index]
+            for name, tensor in layer.named_parameters():
+                if id(tensor) in seen:
+                    continue
+                seen.add(id(tensor))
+                tensor.requires_grad_(start < math.inf)
+                if start == math.inf:
+                    continue
+                is_weight, name = name.endswith("weight"), f"{blob_name(index)}.{name}"
+                decay = float(is_weight or net.settings.adam is not None)
+                learnables.append(Learnable(name, tensor, layer.controls.learning_rate, decay))
+                if is_weight and layer.controls.clip:
+                    clips[name] = layer.controls.clip
+                if start > 0:
+                    self._delayed.append((tensor, start))
+        self.rule = DarknetRule(learnables, net.settings, clips)
+
+    def prepare(self, iteration: int) -> None:
+        for tensor, start in self._delayed:
+            tensor.requires_grad_(iteration >= start)
+
+
+def _first_iterations(net: DarknetNet) -> Iterator[tuple[int, float]]:
+    """`stopbackward` and `train_only_bn` hold back their layer and all before it."""
+    starts, held_until = [], 0.0
+    for layer in reversed(net.layers):
+        controls = layer.controls
+        for_good = controls.stopbackward == 1 or controls.train_only_bn
+        held_until = max(held_until, math.inf if for_good else controls.stopbackward)
+        own = max(controls.dont_update, controls.burnin_update * net.settings.policy.burn_in - 1)
+        starts.append(math.inf if controls.onlyforward else max(held_until, own))
+    return enumerate(reversed(starts))
+
+
+class MovingAverage:
+    """With `ema_alpha`, convolutions are averaged from half way, and take the average on at
+    1000 iterations before the end.
+    """
+
+    def __init__(self, net: DarknetNet) -> None:
+        settings = net.settings
+        self._alpha = settings.ema_alpha
+        self._start = settings.max_batches // 2
+        self._end = settings.max_batches - _AVERAGE_APPLIED_BEFORE_END
+        layers = [layer for layer in net.layers if isinstance(layer, Convolutional)]
+        used = self._alpha and self._start < self._end
+        self._weights = [t.detach() for layer in layers for t in layer.parameters() if used]
+        self._averages = [torch.zeros_like(tensor) for tensor in self._weights]
+        self._begun = torch.zeros((), device="cpu")
+
+    def state(self) -> dict[str, Tensor]:
+        if not self._weights:
+            return {}
+        return {"begun": self._begun} | {f"average.{n}": t for n, t in enumerate(self._averages)}
+
+    def update(self, iteration: int) -> None:
+        if not self._weights or not self._start <= iteration <= self._end:
+            return
+        if not self._begun:
+            torch._foreach_copy_(self._averages, self._weights)
+            self._begun.fill_(1)
+        if iteration == self._end:
+            torch._foreach_copy_(self._weights, self._averages)
+        else:
+            torch._foreach_lerp_(self._averages, self._weights, 1 - self._alpha)

@@ -1,0 +1,178 @@
+"""A cfg and a .data file, as a recipe for the training loop."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darkroast import files, notices
+from darkroast.darknet.net import INPUT, TRUTH, read_net
+from darkroast.darknet.storage import load_weights, save_weights
+from darkroast.darknet.training.evaluation import feed_of, make_validation, mean_loss
+from darkroast.darknet.training.learning import Learning, MovingAverage
+from darkroast.darknet.training.mistakes import training_mistakes
+from darkroast.darknet.training.sets import DataSets
+from darkroast.data.dataset import Feed
+from darkroast.errors import TrainingError, UnreadableFile, raise_all
+from darkroast.formats.darknet.weights import Header
+from darkroast.inference.drawing import contact_sheet, draw_box
+from darkroast.inference.names import class_name
+from darkroast.ops.boxes import to_corners
+from darkroast.training.options import TrainOptions
+from darkroast.training.recipe import (
+    Batch,
+    Evaluation,
+    Occasion,
+    Outcome,
+    Recipe,
+    Schedule,
+    Snapshot,
+)
+
+_VALIDATE_EVERY_EPOCHS, _VALIDATE_AT_MOST_EVERY = 4, 100
+_PREVIEWED = 8
+
+
+class DarknetRecipe(Recipe):
+    originals_hold_history = False
+
+    def __init__(self, definition: Path, options: TrainOptions, device: torch.device) -> None:
+        self.definition, self.prefix = definition, definition.stem
+        self.seed = options.seed or 0
+        self.net = net = read_net(definition, training=True)
+        settings = net.settings
+        raise_all(training_mistakes(net, options.max_iter))
+        self.schedule = Schedule(
+            max_iter=settings.max_batches if options.max_iter is None else options.max_iter,
+            batch_size=settings.mini_batch,
+            accumulation=settings.subdivisions,
+            display=10,
+            smoothing=10,
+        )
+        self.sets = DataSets(net, options.data)
+        data, dataset = self.sets.file, self.sets.training()
+        self.feeds = [Feed(dataset, settings.mini_batch, shuffle=True)]
+        self.evaluations = self._validation()
+        backup = files.resolve(data.written("backup") or "backup", data.path)
+        self.folder = backup if options.out is None else Path(options.out)
+
+        if options.weights is None:
+            net.initialise(self.seed)
+        else:
+            self._start_from(files.locate(options.weights, what="weights file"), options.clear)
+        self.network = net.network.to(device)
+        self._learning, self._average = Learning(net), MovingAverage(net)
+        self.rule = self._learning.rule
+
+        epochs = _VALIDATE_EVERY_EPOCHS * len(dataset) // settings.images_per_update
+        self._validate_every = max(epochs, _VALIDATE_AT_MOST_EVERY)
+        self._number_every = data.save_every or (1000 if settings.max_batches < 10000 else 10000)
+        self._save_last_every = data.save_last_every or 100
+
+    def _validation(self) -> list[Evaluation]:
+        """Darknet trains without its `valid` list, so many .data files name one that is absent."""
+        try:
+            validation = make_validation(self.sets)
+        except UnreadableFile as error:
+            cause = f"{error.cause}, so training will not validate"
+            notices.warn(cause, file=error.file, line=error.line, fix=error.fix)
+            return []
+        if not len(dataset := validation.feeds[0].dataset):
+            notices.warn("holds no images, so training will not validate", file=dataset.source)
+            return []
+        return [validation]
+
+    def _start_from(self, weights: Path, clear: bool) -> None:
+        loaded = load_weights(self.net, weights, seed=self.seed, partial=True)
+        if clear or not loaded.whole:
+            return
+        self.first_iteration = first = self._iteration_of(loaded.header)
+        last, stop = self.net.settings.max_batches, self.schedule.max_iter
+        if first and first >= stop:
+            limit = f"max_batches={last}" if 0 < last <= first else f"--max-iter {stop}"
+            raise TrainingError(
+                f"these weights have seen {loaded.header.seen:,} images, which is iteration "
+                f"{first:,}: already at or past {limit}, so nothing is left to train",
+                file=weights,
+                fix="add --clear to fine-tune them from iteration 0, or raise the limit",
+            )
+        if first:
+            cause = f"training goes on from their iteration {first:,}; --clear starts at 0"
+            notices.inform(cause, file=weights)
+
+    def _iteration_of(self, header: Header) -> int:
+        return header.seen // self.net.settings.images_per_update
+
+    def forward(self, batch: Batch) -> Outcome:
+        net = self.net
+        self._learning.prepare(self.network.clock.iteration)
+        blobs = self.network(feed_of(batch), [*net.objectives, *net.losses])
+        objective = torch.stack([blobs[name] for name in net.objectives]).sum()
+        return Outcome(objective, mean_loss(net, blobs))
+
+    def rate(self, iteration: int) -> float:
+        return self.net.settings.policy.rate(iteration + 1, self.seed)
+
+    def after_update(self, iteration: int, loss: float) -> None:
+        self._average.update(iteration)
+
+    def state(self) -> dict[str, Tensor]:
+        return self._average.state()
+
+    def evaluation_due(self, iteration: int) -> bool:
+        warm = iteration >= max(self.net.settings.policy.burn_in, 1)
+        return iteration == self.schedule.max_iter or (
+            warm and iteration % self._validate_every == 0
+        )
+
+    def snapshot_due(self, iteration: int) -> bool:
+        return iteration % self._number_every == 0 or iteration % self._save_last_every == 0
+
+    def snapshots(self, iteration: int, occasion: Occasion) -> Sequence[Snapshot]:
+        if occasion is Occasion.BEST:
+            endings = ["best"]
+        else:
+            numbered = iteration > 0 and iteration % self._number_every == 0
+            endings = ["final"] * (occasion is Occasion.FINAL) + [str(iteration)] * numbered
+            endings.append("last")
+        write = partial(self._write, iteration)
+        stems = (f"{self.prefix}_{ending}" for ending in endings)
+        return [Snapshot(stem, {self.folder / f"{stem}.weights": write}) for stem in stems]
+
+    def _write(self, iteration: int, stream: BinaryIO) -> None:
+        save_weights(self.net, stream, Header(seen=iteration * self.net.settings.images_per_update))
+
+    def restore(self, path: Path) -> int:
+        return self._iteration_of(load_weights(self.net, path, seed=self.seed).header)
+
+    def original_snapshots(self) -> list[Path]:
+        def is_ours(path: Path) -> bool:
+            prefix, _, ending = path.stem.rpartition("_")
+            return prefix == self.prefix and (
+                ending.isdigit() or ending in ("last", "final", "best")
+            )
+
+        found = filter(is_ours, self.folder.glob("*.weights"))
+        return sorted(found, key=lambda path: -path.stat().st_mtime_ns)
+
+    def preview(self, batch: Batch) -> NDArray[np.uint8] | None:
+        pictures = []
+        images, truths = (batch.tensors[name][:_PREVIEWED].cpu() for name in (INPUT, TRUTH))
+        for image, truth in zip(images, truths, strict=True):
+            picture = image.expand(-1, -1, 3).numpy().copy()
+            height, width = picture.shape[:2]
+            if self.net.detectors:
+                rows = truth[truth[:, 3] > 0]
+                boxes = to_corners(rows[:, 1:]) * torch.tensor([width, height] * 2)
+                for box, class_id in zip(boxes.tolist(), rows[:, 0].tolist(), strict=True):
+                    draw_box(picture, box, int(class_id))
+            else:
+                label = int(truth.argmax())
+                draw_box(picture, (0, 0, width, height), label, class_name(self.sets.names, label))
+            pictures.append(picture)
+        return contact_sheet(pictures)

@@ -1,0 +1,101 @@
+"""The data sets that a .data file names, made for one net."""
+
+from typing import Any
+
+from darkroast import notices
+from darkroast.darknet.data.classification import TrainingImages, ValidationImages
+from darkroast.darknet.data.detection import DetectionRules, TrainingBoxes, ValidationBoxes
+from darkroast.darknet.data.fitting import Fitting
+from darkroast.darknet.layers.heads import Detector
+from darkroast.darknet.names import find_names
+from darkroast.darknet.net import DarknetNet
+from darkroast.darknet.tasks import make_fitting
+from darkroast.darknet.training.mistakes import scales_of
+from darkroast.data.box_sources import open_boxes
+from darkroast.data.dataset import Dataset
+from darkroast.errors import DataError, UnreadableFile, UsageError
+from darkroast.files import StrPath
+from darkroast.formats.darknet.data_file import DataFile, read_data_file
+from darkroast.inference.names import read_names
+
+_LISTS = {"train": "list of training images", "valid": "list of validation images"}
+
+
+class DataSets:
+    def __init__(self, net: DarknetNet, data: StrPath | None) -> None:
+        if net.head is None:
+            last = net.layers[-1].section
+            cause = f"the net ends in [{last.name}], so it neither detects nor classifies"
+            raise last.error(cause, fix="end it with a head, such as [yolo] or [softmax]")
+        self.net, self.head = net, net.head
+        self.file = _data_file(net, data)
+        if self.file.classes not in (0, self.head.classes):
+            self.file.section.warn(
+                f"classes={self.file.classes}, but {net.path.name} has {self.head.classes}, "
+                "which is what counts",
+                "classes",
+                "make them equal",
+            )
+        self.names = self._names()
+
+    def training(self) -> Dataset[Any]:
+        settings, head = self.net.settings, self.head
+        path, fitting = self.file.locate("train", _LISTS["train"]), make_fitting(self.net, None)
+        if not isinstance(head, Detector):
+            return TrainingImages(path, self._labels(), fitting, settings.augmentation)
+        rules = DetectionRules(
+            scales=scales_of(self.net),
+            channels=settings.channels,
+            augmentation=settings.augmentation,
+            jitter=head.sampling.jitter,
+            resize=head.sampling.resize,
+            letterbox=settings.letterbox,
+            max_boxes=head.sampling.max_boxes,
+        )
+        return TrainingBoxes(open_boxes(path, self.names, head.classes), rules)
+
+    def validation(self, fitting: Fitting) -> Dataset[Any]:
+        file, key = self.file, "valid"
+        if not file.written(key) and file.written("train"):
+            notices.inform("has no valid list, so the training images are scored", file=file.path)
+            key = "train"
+        path = file.locate(key, _LISTS[key])
+        if not isinstance(self.head, Detector):
+            return ValidationImages(path, self._labels(), fitting)
+        hard = file.locate("difficult", "list") if file.written("difficult") else None
+        boxes = open_boxes(path, self.names, self.head.classes, hard)
+        self.names = self.names or list(boxes.names)
+        return ValidationBoxes(boxes, fitting)
+
+    def _names(self) -> list[str]:
+        """As in Darknet, training needs no names."""
+        try:
+            return find_names(self.head.classes, self.file.names_file(), None, [self.net.path])
+        except UnreadableFile as error:
+            notices.warn(error.cause, file=error.file, line=error.line, fix=error.fix)
+            return []
+
+    def _labels(self) -> list[str]:
+        key = (
+            "names" if self.file.written("names") and not self.file.written("labels") else "labels"
+        )
+        path = self.file.locate(key, "file of class labels")
+        labels = read_names(path)
+        if len(labels) != self.head.classes:
+            raise DataError(
+                f"has {len(labels)} labels, but the net has {self.head.classes} outputs",
+                file=path,
+                fix=f"give the net's last weighted layer {len(labels)} filters or outputs",
+            )
+        return labels
+
+
+def _data_file(net: DarknetNet, given: StrPath | None) -> DataFile:
+    beside = net.path.with_suffix(".data")
+    if given is None and not beside.is_file():
+        raise UsageError(
+            "a cfg does not name its data", file=net.path, fix="add --data with the .data file"
+        )
+    if given is None:
+        notices.inform(f"using the data of {beside}")
+    return read_data_file(beside if given is None else given)

@@ -1,0 +1,71 @@
+"""The labelled objects of one image, whichever format they came from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Size = tuple[float, float]  # width, height
+Corners = tuple[float, float, float, float]  # left, top, right, bottom
+
+
+class Labelled(NamedTuple):
+    box: Corners
+    class_id: int
+    difficult: bool = False
+    ignored: bool = False
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Readers give boxes as fractions of the image's sides. Flagged objects need not be found."""
+
+    boxes: NDArray[np.float32]  # (N, 4): left, top, right, bottom
+    classes: NDArray[np.int64]
+    difficult: NDArray[np.bool_]  # one object: a box that matches it by IoU is not counted
+    ignored: NDArray[np.bool_]  # a crowd or region: boxes that lie mostly inside are not counted
+
+    @staticmethod
+    def of(items: Sequence[Labelled]) -> "Objects":
+        return Objects(
+            np.array([item.box for item in items], np.float32).reshape(-1, 4),
+            np.array([item.class_id for item in items], np.int64),
+            np.array([item.difficult for item in items], bool),
+            np.array([item.ignored for item in items], bool),
+        )
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @property
+    def ordinary(self) -> NDArray[np.bool_]:
+        return ~(self.difficult | self.ignored)
+
+    def in_pixels(self, size: Size) -> "Objects":
+        boxes = self.boxes * np.array(size * 2, np.float32)
+        return Objects(boxes, self.classes, self.difficult, self.ignored)
+
+
+def box_fault(box: Corners, size: Size) -> str | None:
+    """Say what is wrong with a box in pixels, if anything. It may hang over the image's edge."""
+    left, top, right, bottom = box
+    if not all(map(math.isfinite, box)):
+        return "has a coordinate that is not a finite number"
+    if right < left or bottom < top:
+        return f"has a negative size ({right - left:g} by {bottom - top:g})"
+    if right == left or bottom == top:
+        return f"is an empty box, of zero size ({right - left:g} by {bottom - top:g})"
+    if left >= size[0] or top >= size[1] or right <= 0 or bottom <= 0:
+        return f"lies outside the {size[0]:g}x{size[1]:g} image"
+    return None
+
+
+def as_fractions(box: Corners, size: Size) -> Corners:
+    """Clip a box to its image, and divide it by the image's sides."""
+    left, top, right, bottom = (
+        min(max(edge / side, 0), 1) for edge, side in zip(box, size * 2, strict=True)
+    )
+    return left, top, right, bottom

@@ -1,0 +1,72 @@
+"""Where an image's labels lie, and where a label file's image does."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from darkroast.errors import BadSample
+from darkroast.formats.images import is_image_name
+
+_IMAGE_FOLDERS = ("images", "JPEGImages", "Images")
+_USUAL_SUFFIXES = (".jpg", ".png", ".jpeg", ".JPG", ".PNG", ".JPEG", ".bmp")
+_MOVED_BY_DARKNET = re.compile(r"/(JPEGImages|images/(train|val)201[47])/")
+
+
+def find_labels(image: Path) -> Path:
+    """Return an image's Darknet label file, or else its VOC file."""
+    stem = image.stem if is_image_name(image) else image.name
+    folder = image.absolute().parent
+    text_folders = [folder, *_twins(folder, "labels")]
+    if _MOVED_BY_DARKNET.search(f"{folder}/"):
+        text_folders.reverse()
+    xml_folders = [folder, *_twins(folder, "Annotations"), *_twins(folder, "annotations")]
+    texts = [place / f"{stem}.txt" for place in text_folders]
+    others = [folder / f"{stem}.TXT", *(place / f"{stem}.xml" for place in xml_folders)]
+    if found := first_file([*texts, *others]):
+        return found
+    raise BadSample(
+        f"its label file is missing (tried {' and '.join(map(str, texts))})",
+        file=image,
+        fix="add it; an image without objects needs an empty one",
+    )
+
+
+def find_image(labels: Path, written_name: str) -> Path:
+    """Return the image of a VOC file. The file's own name counts first: copies keep <filename>."""
+    folder = labels.absolute().parent
+    folders = [folder, *(folder.parent / name for name in _IMAGE_FOLDERS)]
+    names = [*(labels.stem + suffix for suffix in _USUAL_SUFFIXES), written_name]
+    if found := first_file(place / name for name in names for place in folders):
+        return found
+    raise BadSample(
+        f"its image is missing (tried {folder}, and JPEGImages and images beside it)",
+        file=labels,
+        fix="put the image there, with the XML file's name",
+    )
+
+
+def image_of_id(image_set: Path, image_id: str) -> Path | None:
+    """VOC's ImageSets/Main/*.txt name images by their ids alone."""
+    folder = image_set.absolute().parent.parent.parent / "JPEGImages"
+    return first_file(folder / (image_id + suffix) for suffix in _USUAL_SUFFIXES)
+
+
+def coco_folders(annotations: Path) -> list[Path]:
+    """Return the folders that the `file_name`s of, say, instances_val2017.json may start from."""
+    folder, part = annotations.absolute().parent, annotations.stem.rpartition("_")[2]
+    inner = (".", part, f"images/{part}", *_IMAGE_FOLDERS, "data")
+    return [base / name for base in (folder, folder.parent) for name in inner]
+
+
+def first_file(paths: Iterable[Path]) -> Path | None:
+    return next(filter(os.path.isfile, paths), None)  # Path.is_file raises on long names
+
+
+def _twins(folder: Path, name: str) -> Iterator[Path]:
+    """Yield the folder with its last `images` part renamed, if it has one."""
+    parts = folder.parts
+    for index in reversed(range(len(parts))):
+        if parts[index] in _IMAGE_FOLDERS:
+            yield Path(*parts[:index], name, *parts[index + 1 :])
+            return

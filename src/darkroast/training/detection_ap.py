@@ -1,0 +1,90 @@
+"""Average precision, by Pascal VOC's rules, which Darknet and Caffe's detectors follow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from darkroast.formats.annotations.objects import Objects
+from darkroast.inference.detection_results import Found
+from darkroast.inference.names import class_name
+from darkroast.ops.boxes import area, intersection, pairwise_iou
+from darkroast.training.recipe import Scores
+
+
+class AveragePrecision:
+    """Give it each image's findings and truths, both in pixels, then ask for the scores.
+
+    A finding takes the truth of its class that it overlaps most, and is false if a better finding
+    has taken that one. A finding with no truth is not counted if it lies on a flagged object.
+    """
+
+    def __init__(self, classes: int, overlap: float = 0.5, *, plus_one: bool = False) -> None:
+        self._overlap, self._plus_one = overlap, plus_one
+        self._truths = np.zeros(classes, np.int64)
+        self._rows = [np.zeros((0, 3))]  # class, score, and whether it is true
+
+    def add(self, found: Found, truth: Objects) -> None:
+        self._truths += np.bincount(truth.classes[truth.ordinary], minlength=len(self._truths))
+        found = found.take(found.scores.argsort(descending=True, stable=True))
+        boxes, classes = found.boxes.cpu(), found.classes.cpu().numpy()
+        true, counted = np.zeros(len(classes), bool), np.ones(len(classes), bool)
+        if len(truth):
+            overlaps = self._overlaps(boxes, truth) * (classes[:, None] == truth.classes)
+            ordinary = overlaps * truth.ordinary
+            matched = np.flatnonzero(ordinary.max(1) > self._overlap)
+            _, first = np.unique(ordinary[matched].argmax(1), return_index=True)
+            true[matched[first]] = True
+            counted = overlaps.max(1) <= self._overlap
+            counted[matched] = True
+        self._rows.append(np.column_stack([classes, found.scores.cpu().numpy(), true])[counted])
+
+    def _overlaps(self, boxes: torch.Tensor, truth: Objects) -> NDArray[np.float32]:
+        others, plus_one = torch.from_numpy(truth.boxes), self._plus_one
+        inside = intersection(boxes[:, None], others, plus_one=plus_one)
+        inside /= area(boxes, plus_one=plus_one)[:, None].clamp(min=1e-12)
+        overlaps = pairwise_iou(boxes, others, plus_one=plus_one)
+        return np.where(truth.ignored, inside.numpy(), overlaps.numpy())
+
+    def by_class(self, points: int = 0) -> list[float]:
+        """Return the area under each class's precision envelope, or its mean at `points` recalls.
+
+        A class without truths scores 0.
+        """
+        rows = np.concatenate(self._rows)
+        rows = rows[np.lexsort((-rows[:, 1], rows[:, 0]))]
+        ends = np.searchsorted(rows[:, 0], np.arange(1, len(self._truths)))
+        ranked = np.split(rows[:, 2], ends)
+        return [_area(*pair, points) for pair in zip(ranked, self._truths.tolist(), strict=True)]
+
+    def at_threshold(self, threshold: float) -> Scores:
+        """Return precision, recall and F1 of the findings that score over a threshold."""
+        rows = np.concatenate(self._rows)
+        true = rows[rows[:, 1] > threshold, 2]
+        hits, found, wanted = float(true.sum()), len(true), int(self._truths.sum())
+        return {
+            "precision": hits / max(found, 1),
+            "recall": hits / max(wanted, 1),
+            "f1": 2 * hits / max(found + wanted, 1),
+        }
+
+    def scores(self, names: Sequence[str] = (), points: int = 0) -> Scores:
+        """Return `map`, the mean over all classes, and `ap` by class name."""
+        precisions = self.by_class(points)
+        by_name: dict[str, float] = {}
+        for class_id, precision in enumerate(precisions):
+            name = class_name(names, class_id)
+            by_name[f"{name} ({class_id})" if name in by_name else name] = precision
+        return {"map": float(np.mean(precisions)), "ap": by_name}
+
+
+def _area(true: NDArray[np.float64], truths: int, points: int) -> float:
+    if not truths:
+        return 0.0
+    hits = true.cumsum()
+    envelope = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    if not points:
+        return float(envelope @ true) / truths
+    reached = np.searchsorted(hits * (points - 1), np.arange(points) * truths)
+    return float(np.append(envelope, 0)[reached].mean())
