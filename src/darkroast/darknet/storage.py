@@ -12,6 +12,7 @@ from torch import Tensor
 
 from darkroast import notices
 from darkroast.darknet.layers import DarknetLayer
+from darkroast.darknet.layers.heads import Detector, Head
 from darkroast.darknet.layers.normalisation import EPSILON, Statistics
 from darkroast.darknet.layers.weighted import WeightedLayer
 from darkroast.darknet.net import DarknetNet
@@ -169,13 +170,14 @@ def _other_classes(
 
 def _bytes_per_class(net: DarknetNet) -> dict[int, int]:
     """Return, for the last weighted layer before each head, what one more class adds to it."""
-    heads, sizes, last = list(net.detectors.values()) or [net.head], {}, None
+    sizes, last = {}, None
     for index, layer in enumerate(net.layers):
         if isinstance(layer, WeightedLayer):
             last = index, _bytes(layer.stored()) // len(layer.bias)
-        for head in heads:
-            if head is not None and head is layer and last:
-                sizes[last[0]] = last[1] * head.channels_per_class
+        elif (
+            last and isinstance(layer, Head) and (isinstance(layer, Detector) or layer is net.head)
+        ):
+            sizes[last[0]] = last[1] * layer.channels_per_class
     return {index: size for index, size in sizes.items() if size}
 
 

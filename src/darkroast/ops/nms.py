@@ -32,7 +32,9 @@ def nms(
     def clashes(rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.bool_]:
         a, b = ranked[rows], ranked[columns]
         overlap = pairwise_iou(a, b, plus_one=plus_one)
-        clash = (overlap > threshold).numpy() & (groups[rows, None] == groups[columns])
+        clash: NDArray[np.bool_] = (overlap > threshold).numpy() & (
+            groups[rows, None] == groups[columns]
+        )
         if distance_exponent is not None:
             i, j = clash.nonzero()
             penalty = centre_distance(a[i], b[j]) ** distance_exponent

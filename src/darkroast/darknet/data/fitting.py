@@ -73,7 +73,7 @@ def _resample(values: Pixels | Floats, axis: int, wanted: NDArray[np.int64], tot
     before = positions.astype(np.intp)
     fractions = (positions - before).astype(np.float32)
     low = values.take(before, axis).astype(np.float32, copy=False)
-    result = values.take(np.minimum(before + 1, last), axis).astype(np.float32, copy=False)
+    result: Floats = values.take(np.minimum(before + 1, last), axis).astype(np.float32, copy=False)
     result -= low
     # Spelt out for each channel, since numpy is slow over a short last axis.
     result *= fractions[:, None, None] if axis == 0 else fractions[:, None].repeat(low.shape[2], 1)

@@ -64,7 +64,7 @@ class Softmax(Classifier):
             return self.hierarchy.softmax(x)
         if self.groups == 1:
             return x.softmax(1)
-        return x.unflatten(1, (self.groups, -1)).softmax(2).flatten(1)
+        return torch.unflatten(x, 1, (self.groups, -1)).softmax(2).flatten(1)
 
     def signal(self, x: Tensor, image: Tensor, truth: Tensor) -> Signal:
         output = self.forward(x).flatten(1)

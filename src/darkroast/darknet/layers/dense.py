@@ -85,7 +85,7 @@ class Local(WeightedLayer):
         ends = (self.padding // 2, self.padding - self.padding // 2)
         patches = F.unfold(F.pad(x, ends * 2), self.size, stride=self.stride)
         y = torch.einsum("pfi,bip->bfp", self.weight, patches).flatten(1) + self.bias
-        return self.finish(y.unflatten(1, (self.filters, *self.sides)))
+        return self.finish(torch.unflatten(y, 1, (self.filters, *self.sides)))
 
 
 @LAYERS.register("implicit")

@@ -124,7 +124,7 @@ class AnchoredDetector(Detector):
 
     def by_anchor(self, x: Tensor) -> Tensor:
         """Return x as (batch, row, column, anchor, field)."""
-        return x.permute(0, 2, 3, 1).unflatten(3, (self.channels_per_class, -1))
+        return torch.unflatten(x.permute(0, 2, 3, 1), 3, (self.channels_per_class, -1))
 
 
 def centres_in_grid(offsets: Tensor) -> Tensor:

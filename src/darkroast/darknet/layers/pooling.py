@@ -67,7 +67,7 @@ class MaxPool(_WindowPool):
         before, after = self.ends
         if self.depth:
             x = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % self.depth), value=-math.inf)
-            y = x.unflatten(1, (-1, self.depth)).amax(1)
+            y = torch.unflatten(x, 1, (-1, self.depth)).amax(1)
         elif before == after <= self.size // 2:
             y = F.max_pool2d(x, self.size, self.strides, before)
         elif (self.size, self.strides, self.ends) == (2, (2, 2), (0, 1)):

@@ -64,7 +64,7 @@ class Dropout(DarknetLayer):
             offsets = torch.arange(length, device=x.device) - (start * (length - side + 1)).floor()
             return (offsets >= 0) & (offsets < side)
 
-        dropped = (luck < chance) & covered(down, height).mT & covered(across, width)
+        dropped: Tensor = (luck < chance) & covered(down, height).mT & covered(across, width)
         kept = (~dropped).to(x.dtype)
         return kept / kept.mean((1, 2, 3), keepdim=True).clamp(min=1e-6)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import ClassVar
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -43,7 +44,7 @@ class Upsample(DarknetLayer):
 class Reorg3d(DarknetLayer):
     """Moves each block of stride x stride pixels into channels, ordered by place in the block."""
 
-    examples = (
+    examples: ClassVar[Sequence[Example]] = (
         Example("[reorg3d] stride=2"),
         Example("[reorg3d] stride=2 reverse=1", (2, 16, 2, 3)),
     )

@@ -1,5 +1,8 @@
 """The heads of YOLOv3, v4 and v7, and of Gaussian YOLO."""
 
+from collections.abc import Sequence
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -32,7 +35,7 @@ class Yolo(AnchoredDetector):
     With `new_coords` the layer before has applied the sigmoid, and w = 4 tw² anchor / net width.
     """
 
-    examples = (
+    examples: ClassVar[Sequence[Example]] = (
         Example(f"[yolo] {_KEYS} scale_x_y=1.1", _SHAPE),
         Example(f"[conv] filters=16 [yolo] {_KEYS} new_coords=1 scale_x_y=2"),
         Example(f"[yolo] {_KEYS}", _SHAPE, training=True, true_gradient=False),

@@ -53,7 +53,7 @@ class GaussianSignal(YoloSignal):
 
     def box_fields(self) -> Tensor:
         """The input has each mean followed by its uncertainty."""
-        return self.box_delta.unflatten(1, (2, 4)).mT.flatten(1)
+        return torch.unflatten(self.box_delta, 1, (2, 4)).mT.flatten(1)
 
     def cost(self, matches: Matches) -> Tensor:
         boxes, others = self.squared_deltas()

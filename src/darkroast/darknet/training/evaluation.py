@@ -97,16 +97,15 @@ class DetectorValidation(Validation):
 
     def measure(self, batches: Iterable[Batch]) -> Scores:
         precision, coco = AveragePrecision(self._classes, self.overlap), CocoMetrics(self._classes)
-        meters: list[tuple[AveragePrecision | CocoMetrics, DetectionTask]] = [
-            (meter, DetectionTask(self.net, self.fitting, (), *limits))
-            for meter, limits in [(precision, _FOR_MAP), (coco, _FOR_COCO)][: 1 + self._coco]
-        ]
+        meters = [(precision.add, DetectionTask(self.net, self.fitting, (), *_FOR_MAP))]
+        if self._coco:
+            meters.append((coco.add, DetectionTask(self.net, self.fitting, (), *_FOR_COCO)))
         for batch, blobs in self.run(batches, list(self.net.detectors)):
             sizes = [(width, height) for width, height in batch.tensors["size"].tolist()]
             truths = [_objects(rows) for rows in batch.tensors["objects"].cpu().numpy()]
-            for meter, task in meters:
+            for add, task in meters:
                 for found, truth in zip(task.find(blobs, sizes), truths, strict=True):
-                    meter.add(found, truth)
+                    add(found, truth)
         scores = precision.scores(self._names, self.points) | precision.at_threshold(THRESHOLD)
         return scores | ({"coco": coco.scores()} if self._coco and self._images else {})
 

@@ -62,7 +62,9 @@ def read_weights(path: Path) -> WeightsFile:
 
 
 def parse_header(data: bytes, path: Path) -> Header:
-    version = _VERSION.unpack(data[: _VERSION.size].ljust(_VERSION.size, b"\0"))
+    version: tuple[int, int, int] = _VERSION.unpack(
+        data[: _VERSION.size].ljust(_VERSION.size, b"\0")
+    )
     if not any(data[:512]) or not all(0 <= number <= _LARGEST_VERSION for number in version):
         raise wrong_file(path, data, "a Darknet weights file", "its header holds no version")
     size = Header(*version).size
