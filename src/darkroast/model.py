@@ -1,6 +1,7 @@
 """`load`, and the `Model` that it returns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ class Model(nn.Module):
         workers: int | None = None,
         **options: Any,
     ) -> Iterator[Prediction]:
-        """Yield a prediction for each image file, image in a folder, or array of RGB pixels.
+        """Yield a prediction for each image file, image in a folder, video frame or RGB array.
 
         `save` is a folder for drawn pictures. The other options are `PredictOptions`' fields.
         """
@@ -74,10 +75,11 @@ class Model(nn.Module):
         saver = None if save is None else PictureSaver(save)
         sources = [images] if isinstance(images, str | Path | np.ndarray) else images
         items = prepare_all(sources, Preparer(task.prepare, saver is not None), workers)  # type: ignore[arg-type]
-        for item, prediction in predict_all(task, TorchEngine(self.network), items):
-            if saver and item and item.pixels is not None:
-                saver.save(item.pixels, prediction)
-            yield prediction
+        with closing(saver) if saver else nullcontext():
+            for item, prediction in predict_all(task, TorchEngine(self.network), items):
+                if saver and item and item.pixels is not None:
+                    saver.save(item.pixels, prediction, item.frame_rate)
+                yield prediction
 
     def save(self, path: StrPath) -> None:
         """Write the weights in the original's format."""

@@ -61,7 +61,7 @@ def test_forward(name, recorded):
 
 
 def test_every_section_is_recorded_or_has_a_formula():
-    by_formula = {"history"}  # Darknet's CPU code leaves it out at one time step
+    by_formula = {"history", "iseg", "contrastive"}  # in test_layers.py: Darknet's CPU builds fail
     recorded = {kind for name, kind, _ in examples() if f"forward/{name}" in CASES}
     assert recorded | by_formula == {kind for _, kind, _ in examples()}
 

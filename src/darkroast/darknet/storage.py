@@ -97,7 +97,7 @@ def _lay_out(net: DarknetNet, file: WeightsFile, *, partial: bool) -> _Layout:
             fix="download or copy it again",
         )
     if given in ends:
-        return _backbone(net, file, tensors[: sum(end <= given for end in ends)], partial=partial)
+        return _backbone(net, file, tensors[: ends.index(given) + 1], partial=partial)
     if layout := _other_classes(net, file, tensors, partial=partial):
         return layout
     if given > ends[-1]:

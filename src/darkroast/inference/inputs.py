@@ -1,7 +1,7 @@
 """Pictures from files, folders or memory, made ready for a net. Workers import this module."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from darkroast.data.items import map_items
 from darkroast.data.pool import usable_cores
 from darkroast.errors import BadSample, DataError, UsageError
 from darkroast.formats.images import Pixels, list_images, read_image
+from darkroast.inference.video import is_video_name, read_frames
 
-Source = files.StrPath | Pixels  # an image file, a folder of them, or RGB pixels
+Source = files.StrPath | Pixels  # an image file, a folder of them, a video, or RGB pixels
 
 _IMAGES_PER_WORKER = 64
 
@@ -25,7 +26,8 @@ class Prepared:
     arrays: Arrays
     size: tuple[int, int]  # of the picture itself
     pixels: Pixels | None = None  # kept only for drawing
-    frame: int | None = None
+    frame: int | None = None  # of a video, from 0
+    frame_rate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,22 @@ def prepare_all(
             for number, pixels in group:
                 yield preparer.from_pixels(f"image {number}", _as_rgb(np.asarray(pixels)))
         else:
-            yield from _prepare_files(
-                [p for _, name in group for p in _expand(str(name))], preparer, workers
-            )
+            paths = [path for _, name in group for path in _expand(str(name))]
+            for are_videos, some in groupby(paths, is_video_name):
+                if are_videos:
+                    yield from _prepare_videos(some, preparer)
+                else:
+                    yield from _prepare_files(list(some), preparer, workers)
+
+
+def _prepare_videos(paths: Iterable[Path], preparer: Preparer) -> Iterator[Prepared | Unusable]:
+    for path in paths:
+        try:
+            for number, (pixels, rate) in enumerate(read_frames(path)):
+                prepared = preparer.from_pixels(str(path), pixels)
+                yield replace(prepared, frame=number, frame_rate=rate)
+        except BadSample as error:
+            yield Unusable(str(path), error.cause)
 
 
 def _prepare_files(

@@ -1,4 +1,4 @@
-"""Write each picture with its prediction drawn on it."""
+"""Write each picture, or video, with its predictions drawn on it."""
 
 from itertools import count
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from darkroast import files
 from darkroast.formats.images import Pixels, encode_image
 from darkroast.inference.results import Prediction
+from darkroast.inference.video import VideoWriter
 
 
 class PictureSaver:
@@ -14,13 +15,30 @@ class PictureSaver:
     def __init__(self, folder: files.StrPath) -> None:
         self._folder = Path(folder)
         self._taken: set[Path] = set()
+        self._video: VideoWriter | None = None
         files.make_folder(self._folder)
 
-    def save(self, pixels: Pixels, prediction: Prediction) -> None:
+    def save(self, pixels: Pixels, prediction: Prediction, frame_rate: float | None = None) -> None:
+        """A video's frames come in order, with its rate."""
         from darkroast.inference.drawing import draw  # OpenCV takes a while to import
 
-        with files.atomic_write(self.place_for(Path(prediction.image), ".jpg")) as stream:
-            stream.write(encode_image(draw(pixels, prediction), "jpg"))
+        source, drawn = Path(prediction.image), draw(pixels, prediction)
+        if not prediction.frame:
+            self.close()
+        if frame_rate is None:
+            with files.atomic_write(self.place_for(source, ".jpg")) as stream:
+                stream.write(encode_image(drawn, "jpg"))
+            return
+        if self._video is None:
+            size = (drawn.shape[1], drawn.shape[0])
+            self._video = VideoWriter(self.place_for(source, ".mp4"), frame_rate, size)
+        self._video.write(drawn)
+
+    def close(self) -> None:
+        """Finish the video in hand, if there is one."""
+        video, self._video = self._video, None
+        if video is not None:
+            video.close()
 
     def place_for(self, source: Path, suffix: str) -> Path:
         beside_source = source.parent.resolve() == self._folder.resolve()

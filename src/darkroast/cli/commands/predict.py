@@ -22,7 +22,9 @@ def register(app: typer.Typer) -> None:
 def predict(
     model: shared.ModelArgument,
     weights: shared.WeightsArgument,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or folders.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="Images, folders or videos.")
+    ],
     threshold: Annotated[
         float | None, typer.Option(min=0, max=1, help="The least confidence.")
     ] = None,

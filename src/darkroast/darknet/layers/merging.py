@@ -81,7 +81,7 @@ class Shortcut(DarknetLayer):
         Example("[conv] filters=6 [conv] filters=2 [conv] filters=4 [shortcut] from=0,1"),
         Example(f"{_TWO} [shortcut] from=0 weights_type=per_feature weights_normalization=relu"),
         Example(f"{_TWO} [shortcut] from=0 weights_type=per_channel weights_normalization=softmax"),
-        Example("[conv] filters=3 [conv] filters=5 stride=2 [shortcut] from=0"),
+        Example("[conv] filters=3 [conv] filters=5 size=2 stride=2 [shortcut] from=0"),
         Example("[conv] filters=3 [upsample] [conv] filters=2 [shortcut] from=0 alpha=.5 beta=2"),
     )
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from darkroast.darknet.signals.grid import Grid, Matches
+from darkroast.darknet.signals.grid import Grid, Matches, visits
 from darkroast.darknet.signals.overlap import overlap_deltas
 from darkroast.darknet.signals.yolo import YoloRules, YoloSignal, small_box_bonus
 
@@ -46,7 +46,7 @@ class GaussianSignal(YoloSignal):
         )
 
     def push_objectness(self, matches: Matches) -> None:
-        self.raise_objectness(matches.take(self.grid.in_order(matches.cells, last=True)))
+        self.raise_objectness(matches.take(visits(matches.cells, last=True)))
 
     def share_between_classes(self) -> None:
         self.box_delta /= self.classes_raised()[:, None]

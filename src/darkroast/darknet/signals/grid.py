@@ -44,10 +44,6 @@ class Grid:
     classes: Tensor
     anchors: Tensor  # (anchor, 2)
 
-    @property
-    def cell_count(self) -> int:
-        return self.objectness.numel()
-
     def cells_at(self, images: Tensor, points: Tensor, slots: Tensor) -> Tensor:
         _, rows, columns, anchors, _ = self.boxes.shape
         column = (points[:, 0] * columns).long().clamp(0, columns - 1)
@@ -71,14 +67,6 @@ class Grid:
         closest = truth.gather(1, which[..., None].expand(-1, -1, 5))
         return best.flatten().nan_to_num_(0), closest.flatten(0, 1)
 
-    def in_order(self, cells: Tensor, *, last: bool = False) -> Tensor:
-        """Mark the first, or the last, visit to each cell."""
-        order = torch.arange(len(cells), device=cells.device)
-        ends = order.new_zeros(self.cell_count).scatter_reduce_(
-            0, cells, order, "amax" if last else "amin", include_self=False
-        )
-        return ends[cells] == order
-
     def as_maps(self, *fields: Tensor) -> Tensor:
         """Return (cell, field) tensors in the shape of the head's input."""
         return torch.cat(fields, 1).view(*self.boxes.shape[:3], -1).permute(0, 3, 1, 2)
@@ -86,6 +74,14 @@ class Grid:
 
 def by_cell(values: Tensor) -> Tensor:
     return values.flatten(0, 3)
+
+
+def visits(cells: Tensor, *, last: bool = False) -> Tensor:
+    """Mark the first, or the last, mention of each cell."""
+    ordered, order = cells.sort(stable=True)
+    beyond = cells.new_full((1,), -1)
+    steps = ordered.diff(append=beyond) if last else ordered.diff(prepend=beyond)
+    return torch.empty_like(cells, dtype=torch.bool).scatter_(0, order, steps != 0)
 
 
 def real_truths(truth: Tensor) -> tuple[Tensor, Tensor]:

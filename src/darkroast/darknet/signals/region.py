@@ -15,6 +15,7 @@ from darkroast.darknet.signals.grid import (
     focal_factor,
     one_hot,
     real_truths,
+    visits,
 )
 from darkroast.formats.darknet.cfg import Section
 from darkroast.ops.boxes import iou, to_corners
@@ -70,21 +71,23 @@ def region_signal(
         object_delta = rules.noobject_scale * (overlap[:, None] - objectness)
     else:
         object_delta = rules.noobject_scale * -objectness * ~covers[:, None]
-    box_delta, class_delta = torch.zeros_like(coded), torch.zeros_like(classes)
+    box_delta, class_delta = torch.zeros_like(coded), classes.new_zeros(classes.shape)
     if early:
         box_delta += _PULL_TO_ANCHORS * (coded.new_tensor([0.5, 0.5, 0, 0]) - coded)
     if rules.classfix > 0:
-        rows = _class_rows(classes[covers], closest[covers, 0].long(), rules, widen)
-        class_delta[covers] = rows * objectness[covers] if rules.classfix == 2 else rows
+        covering = Matches.of(covers.nonzero()[:, 0], closest[covers])
+        _push_classes(class_delta, classes, covering, rules, widen)
+        class_delta *= objectness if rules.classfix == 2 else 1
 
-    cells, true_classes, boxes = _match(grid, truth, rules)
+    matches = _match(grid, truth, rules)
+    cells, _, boxes = matches.take(visits(matches.cells, last=True))
     offsets, ratios = grid.encode(cells, boxes[:, :2], boxes[:, 2:])
     box_delta[cells] = rules.coord_scale * (torch.cat([offsets, ratios.log()], 1) - coded[cells])
     reached = iou(to_corners(by_cell(grid.boxes)[cells]), to_corners(boxes))[:, None]
     object_delta[cells] = rules.object_scale * (
         (reached if rules.rescore else 1) - objectness[cells]
     )
-    class_delta[cells] = _class_rows(classes[cells], true_classes, rules, widen)
+    _push_classes(class_delta, classes, matches, rules, widen)
 
     # Unlike [yolo], the signal passes back through the sigmoids.
     box_delta[:, :2] *= coded[:, :2] * (1 - coded[:, :2])
@@ -99,14 +102,22 @@ def _match(grid: Grid, truth: Tensor, rules: RegionRules) -> Matches:
     cells = grid.cells_at(images, rows[:, 1:3], slots[:1])[:, None] + slots
     sizes = grid.anchors if rules.bias_match else by_cell(grid.boxes)[cells, 2:]
     best = iou(centred(sizes), centred(rows[:, None, 3:])).argmax(1, keepdim=True)
-    matches = Matches.of(cells.gather(1, best)[:, 0], rows)
-    return matches.take(grid.in_order(matches.cells, last=True))
+    return Matches.of(cells.gather(1, best)[:, 0], rows)
 
 
-def _class_rows(output: Tensor, classes: Tensor, rules: RegionRules, widen: Widen | None) -> Tensor:
-    wanted = one_hot(classes, output)
+def _push_classes(
+    delta: Tensor, classes: Tensor, matches: Matches, rules: RegionRules, widen: Widen | None
+) -> None:
+    """Each entry takes its value from the last truth that concerns it."""
+    output = classes[matches.cells]
+    wanted = one_hot(matches.classes, output)
+    rows, concerned = wanted - output, torch.ones_like(wanted, dtype=torch.bool)
     if widen is not None:
         wanted, concerned = widen(wanted)
-        return rules.class_scale * (wanted - output) * concerned
-    factor = focal_factor(output.gather(1, classes[:, None])) if rules.focal_loss else 1
-    return rules.class_scale * (wanted - output) * factor
+        rows = wanted - output
+    elif rules.focal_loss:
+        rows *= focal_factor(output.gather(1, matches.classes[:, None]))
+    which, columns = concerned.nonzero(as_tuple=True)
+    entries = matches.cells[which] * delta.shape[1] + columns
+    last = visits(entries, last=True)
+    delta.view(-1)[entries[last]] = rules.class_scale * rows[concerned][last]

@@ -16,6 +16,7 @@ from darkroast.darknet.signals.grid import (
     focal_factor,
     one_hot,
     real_truths,
+    visits,
 )
 from darkroast.darknet.signals.overlap import KINDS, overlap_deltas, shape_overlap
 from darkroast.formats.darknet.cfg import Section
@@ -158,10 +159,10 @@ class YoloSignal:
 
     def push_objectness(self, matches: Matches) -> None:
         if not self.rules.objectness_smooth:
-            self.raise_objectness(matches.take(self.grid.in_order(matches.cells, last=True)))
+            self.raise_objectness(matches.take(visits(matches.cells, last=True)))
         else:
             untouched = self.object_delta[matches.cells] == 0
-            self.raise_objectness(matches.take(self.grid.in_order(matches.cells) & untouched))
+            self.raise_objectness(matches.take(visits(matches.cells) & untouched))
 
     def raise_objectness(self, matches: Matches) -> None:
         weight = self.rules.obj_normalizer * self.weights[matches.classes]
@@ -171,7 +172,7 @@ class YoloSignal:
         """A cell's first truth sets all its classes; a later one sets only its own."""
         rules, smoothing = self.rules, self.rules.label_smooth_eps
         untouched = self.class_delta[matches.cells, matches.classes] == 0
-        first = self.grid.in_order(matches.cells) & untouched
+        first = visits(matches.cells) & untouched
         cells, classes, _ = matches.take(first)
         output = self.classes[cells]
         wanted = one_hot(classes, output)
