@@ -8,6 +8,7 @@ import fcntl
 import mmap
 import os
 import resource
+import select
 import signal
 import socket
 import struct
@@ -207,7 +208,7 @@ def _spawn(descriptors: tuple[int, ...], threaded: bool) -> subprocess.Popen[byt
 def serve(channel_descriptor: int, lifeline: int, shared: int) -> None:
     """The child's main function."""
     global _progress
-    _end_with_parent(lifeline)
+    end_with_parent(lifeline)
     roots.confine(sys.argv[1:])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash here is foreseen
     _progress = mmap.mmap(shared, _PROGRESS.size)
@@ -233,11 +234,13 @@ def _outcome(function: Callable[..., Any], state: object, arguments: Any) -> tup
         return False, RuntimeError(f"a data worker failed:\n{traceback.format_exc()}")
 
 
-def _end_with_parent(lifeline: int) -> None:
+def end_with_parent(lifeline: int) -> None:
     """The parent holds the pipe's other end, so the pipe closes however the parent dies."""
     if sys.platform == "linux":  # the kernel sends the signal, even to a child stuck in C code
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        if select.select([lifeline], [], [], 0)[0]:  # it has died already
+            os._exit(1)
     else:
         threading.Thread(target=lambda: os.read(lifeline, 1) or os._exit(1), daemon=True).start()

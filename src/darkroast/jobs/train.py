@@ -1,7 +1,7 @@
 """Train a model from its solver or cfg."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from darkroast import files
@@ -28,13 +28,17 @@ def train(
     Progress goes to stderr unless `quiet`. Each listener is called with every event of the run.
     """
     chosen = TrainOptions(**options)
-    with ExitStack() as stack:
-        if not quiet:
-            stack.enter_context(showing_notices())
+    with nullcontext() if quiet else showing_notices():
         recipe = build_recipe(definition, chosen)
-        shown = [] if quiet else [stack.enter_context(training_display(recipe.folder))]
-        with Run(recipe, chosen, [ReportWriter(recipe.folder), *shown, *listeners]) as run:
+        with reporting(recipe, quiet) as shown, Run(recipe, chosen, [*shown, *listeners]) as run:
             return run.train()
+
+
+@contextmanager
+def reporting(recipe: Recipe, quiet: bool) -> Iterator[list[Listener]]:
+    """Yield the listeners that keep the report and, unless `quiet`, the terminal up to date."""
+    with nullcontext() if quiet else training_display(recipe.folder) as display:
+        yield [ReportWriter(recipe.folder), *([display] if display else [])]
 
 
 def build_recipe(definition: files.StrPath, options: TrainOptions) -> Recipe:

@@ -16,12 +16,21 @@ SKIPS_IN_A_ROW = 8
 STEPS_AT_CAP = 20
 ROLLBACKS = 3
 RATE_FACTOR = 0.25
-_ANCHOR_INTERVAL = 200
+ANCHOR_INTERVAL = 200
 _EXPLODED = 10  # times the first loss
 
 
 class Diverged(TrainingError):
     """Lower rates did not help. The recipe holds its last good state, if it ever had one."""
+
+
+def is_healthy(loss: float, first_loss: float, cap: float | None) -> bool:
+    """Return whether weights that give this loss are worth going back to."""
+    return not _at_cap(loss, cap) and abs(loss) <= _EXPLODED * max(first_loss, 1)
+
+
+def _at_cap(loss: float, cap: float | None) -> bool:
+    return cap is not None and loss >= cap / 2
 
 
 @dataclass(frozen=True)
@@ -48,10 +57,9 @@ class DivergenceGuard:
         self._skips = 0
         if progress.first_loss is None:
             progress.first_loss = abs(step.loss)
-        at_cap = cap is not None and step.loss >= cap / 2
-        healthy = not at_cap and abs(step.loss) <= _EXPLODED * max(progress.first_loss, 1)
+        at_cap, healthy = _at_cap(step.loss, cap), is_healthy(step.loss, progress.first_loss, cap)
         # At snapshots too, so that a run resumed from one goes back to the same place.
-        due = progress.iteration % _ANCHOR_INTERVAL == 0 or self._recipe.snapshot_due(
+        due = progress.iteration % ANCHOR_INTERVAL == 0 or self._recipe.snapshot_due(
             progress.iteration
         )
         if self._anchor is None or (due and healthy):

@@ -33,4 +33,4 @@ class SignalRequests:
         elif number == signal.SIGINT and self.stop is not None:
             raise KeyboardInterrupt
         else:
-            self.stop = signal.Signals(number)
+            self.stop = self.stop or signal.Signals(number)
