@@ -162,8 +162,35 @@ def scan(
         raise typer.Exit(1)
 
 
+def anchors(
+    data: Annotated[Path, typer.Argument(metavar="X.data", help="Names the training list.")],
+    cfg: Annotated[
+        Path | None, typer.Option(metavar="X.cfg", help="Take the size and count from this net.")
+    ] = None,
+    count: Annotated[int | None, typer.Option(min=1, help="Anchors; by default 9.")] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="The net's input; by default 416x416.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Chooses where the search starts.")] = 0,
+    workers: WorkersOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Compute the anchors that fit a detector's training boxes, as lines for its cfg."""
+    from darkroast.darknet.anchors import compute_anchors
+
+    net_size = parse_size(size)
+    with progress("reading labels") as advance:
+        result = compute_anchors(
+            data, cfg=cfg, count=count, size=net_size, seed=seed, workers=workers, progress=advance
+        )
+    if json:
+        print_json(result.as_json())
+    else:
+        print(result.as_cfg())
+
+
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-    for command in (convert, mean, scan):
+    for command in (convert, mean, scan, anchors):
         group.command()(command)
     app.add_typer(group, name="data", help="Make, average and check data sets.")
