@@ -66,6 +66,9 @@ def run(arguments: Sequence[str]) -> int:
 def _explain(error: Exception) -> str:
     if isinstance(error, DarkroastError):
         return str(error)
+    devices = sys.modules.get("darkroast.graph.devices")  # loaded if the command used a device
+    if devices and (explained := devices.explain(error)):
+        return str(explained)
     return (
         f"unexpected {type(error).__name__}: {printable(str(error))}\n"
         f"  fix: run again with {DEBUG_FLAG} to see where it happened, and please report it"

@@ -1,38 +1,101 @@
-"""Choosing a device, and the settings under which it gives the originals' numbers."""
+"""Choosing a device, explaining its errors, and making it give the originals' numbers."""
 
 import ctypes
 import functools
+import os
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import torch
 
+from darkroast import notices
 from darkroast.errors import DeviceError, UsageError
+from darkroast.graph.gpu.diagnosis import Diagnosis, diagnose
+from darkroast.graph.gpu.facts import gather_facts, has_nvidia_hardware
+from darkroast.graph.gpu.probe import first_line, probe
+from darkroast.graph.gpu.symptoms import Fault, fault_in
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_OUT_OF_MEMORY = re.compile(
-    "out of memory|can't allocate memory|not enough memory|_ALLOC_FAILED|std::bad_alloc"
-)
 _DEVICE_FAULT = re.compile("CUDA error|HIP error|cuDNN error|CUBLAS_STATUS_|CUDNN_STATUS_")
+_ABOUT_A_GPU = re.compile("CUDA|NVIDIA|cuDNN|cudaGet")
+_PROBE_ERRORS = (RuntimeError, AssertionError, ImportError, torch.cuda.DeferredCudaCallError)
+
+
+class UnusableDevice(DeviceError):
+    """A device failed its probe."""
+
+    fault: Fault | None = None
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """Return the named device, or for None and "auto" the best one that works."""
     if name is None or name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return _best_device()
     try:
         device = torch.device(name)
     except RuntimeError:
         raise UsageError(f"{name!r} is not a device", fix="use auto, cpu, cuda or cuda:N") from None
-    try:
-        torch.ones(1, device=device).sum().item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise DeviceError(
-            f"the device {device} does not work: {str(error).splitlines()[0]}",
-            fix="use --device cpu, or --device auto",
-        ) from error
+    if device.type != "cpu":
+        _require_working(device)
     return device
+
+
+def _best_device() -> torch.device:
+    """A machine without a GPU, or a user who hid them all, needs no notice."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    for index in range(0 if hidden else gpus_to_try()):
+        device = torch.device(f"cuda:{index}" if index else "cuda")
+        try:
+            _require_working(device)
+        except UnusableDevice as error:
+            instead = "the next GPU is tried" if index + 1 < gpus_to_try() else "the CPU is used"
+            notices.warn(f"{error.cause}; {instead} instead", fix=error.fix)
+        else:
+            return device
+    return torch.device("cpu")
+
+
+def gpus_to_try() -> int:
+    """Count a GPU that PyTorch cannot see too, since its probe tells why."""
+    with warnings.catch_warnings(action="ignore"):  # the diagnosis says it better
+        return torch.cuda.device_count() or int(has_nvidia_hardware())
+
+
+@functools.cache  # only a success is kept
+def _require_working(device: torch.device) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            probe(device)
+    except _PROBE_ERRORS as error:
+        found = Diagnosis(None, first_line(error), "use --device auto, or --device cpu")
+        if device.type == "cuda":
+            found = diagnose(first_line(error), gather_facts(device.index or 0))
+        unusable = UnusableDevice(f"{device} does not work: {found.cause}", fix=found.fix)
+        unusable.fault = found.fault
+        raise unusable from error
+
+
+def explain(error: BaseException) -> DeviceError | None:
+    """Return the cause and the fix, if the error is a device's fault or a lack of memory."""
+    text = "out of memory" if isinstance(error, MemoryError) else first_line(error)
+    known = isinstance(error, _PROBE_ERRORS) and _ABOUT_A_GPU.search(text) and fault_in(text)
+    if not (known or is_out_of_memory(error) or needs_new_process(error)):
+        return None
+    found = diagnose(text, gather_facts())
+    return DeviceError(found.cause, fix=found.fix)
+
+
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    """Turn the block's device errors into `DeviceError`."""
+    try:
+        yield
+    except Exception as error:
+        if explained := explain(error):
+            raise explained from error
+        raise
 
 
 def device_name(device: torch.device) -> str:
@@ -49,7 +112,7 @@ def synchronize(device: torch.device) -> None:
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         return True
-    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    return isinstance(error, RuntimeError) and fault_in(str(error)) is Fault.OUT_OF_MEMORY
 
 
 def needs_new_process(error: BaseException) -> bool:
@@ -69,7 +132,8 @@ def faithful_arithmetic(device: torch.device) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+    cudnn = torch.backends.cudnn
+    with cudnn.flags(enabled=cudnn.enabled, deterministic=True, allow_tf32=False):
         yield
 
 

@@ -8,7 +8,12 @@ from darkroast.data.quarantine import Quarantine
 from darkroast.errors import DataError
 from darkroast.files import StrPath
 from darkroast.frontends import frontend_for, locate_weights
-from darkroast.graph.devices import choose_device, faithful_arithmetic, keep_freed_memory
+from darkroast.graph.devices import (
+    choose_device,
+    explaining_errors,
+    faithful_arithmetic,
+    keep_freed_memory,
+)
 from darkroast.training.batches import default_workers
 from darkroast.training.evaluator import Evaluator
 from darkroast.training.options import EvaluateOptions
@@ -28,7 +33,7 @@ def evaluate(definition: StrPath, weights: StrPath, **options: Any) -> Scores:
     workers = default_workers(device) if chosen.workers is None else chosen.workers
     keep_freed_memory()
     evaluator = Evaluator(evaluation, quarantine, seed=0, workers=workers)
-    with closing(evaluator), faithful_arithmetic(device):
+    with closing(evaluator), explaining_errors(), faithful_arithmetic(device):
         tested = evaluator.run(iteration=0)
     if not tested.scores:
         raise DataError("none of its test samples can be used", file=path, fix="check its data")

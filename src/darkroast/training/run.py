@@ -132,12 +132,14 @@ class Run:
             try:
                 self.loop.run()
             except RuntimeError as error:
-                if not devices.needs_new_process(error):
+                explained = devices.explain(error)
+                if explained is None:
                     raise
+                if not devices.needs_new_process(error):
+                    raise explained from error
                 lost = DeviceLost(
-                    f"the device failed at iteration {self.progress.iteration}: "
-                    + str(error).splitlines()[0],
-                    fix="go on with --resume in a new process; if it happens again, check the GPU",
+                    f"the device failed at iteration {self.progress.iteration}: {explained.cause}",
+                    fix=f"go on with --resume in a new process; {explained.fix}",
                 )
                 lost.snapshot = self._writer.latest if self._writer else None
                 raise lost from error

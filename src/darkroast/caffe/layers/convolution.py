@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from math import prod
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from darkroast.caffe.layer import LAYERS, MANY, CaffeLayer, Example
 from darkroast.caffe.layers.windows import window_setting
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Shape, format_shape
+from darkroast.ops.convolution import conv2d
 
 
 @LAYERS.register("Convolution")
@@ -90,6 +90,4 @@ class Convolution(CaffeLayer):
 
     def forward(self, *bottoms: Tensor) -> list[Tensor]:
         settings = (self.weight, self.bias, self.stride, self.pad, self.dilation, self.group)
-        return [
-            F.conv2d(x.contiguous(memory_format=torch.channels_last), *settings) for x in bottoms
-        ]
+        return [conv2d(x.contiguous(memory_format=torch.channels_last), *settings) for x in bottoms]

@@ -13,6 +13,7 @@ from darkroast.darknet.layers.weighted import WeightedLayer
 from darkroast.darknet.layers.windows import Antialiasing, channels_last, read_strides, slide
 from darkroast.formats.darknet.cfg import Section
 from darkroast.graph.layer import Shape, format_shape
+from darkroast.ops.convolution import conv2d
 
 
 def _read_padding(section: Section, size: int) -> int:
@@ -112,7 +113,8 @@ class Convolutional(WeightedLayer):
         if self.binary_input:
             x = _binarised(x, 1, x.clamp(-1, 1))
         x, strides = channels_last(x), self.blur.strides_before
-        y = F.conv2d(x, weight, self.early_bias, strides, self.padding, self.dilation, self.groups)
+        padding, dilation = (self.padding,) * 2, (self.dilation,) * 2
+        y = conv2d(x, weight, self.early_bias, strides, padding, dilation, self.groups)
         y = self.blur(self.finish(y))
         return _with_coordinates(y) if self.coordinates else y
 

@@ -1,0 +1,136 @@
+"""What `doctor` does in a child process. Only the child imports torch, as that may crash too."""
+
+import platform
+import runpy
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from darkroast import __version__, notices
+from darkroast.errors import DefinitionError
+from darkroast.problems import Problem, Problems
+
+if TYPE_CHECKING:
+    from darkroast.graph.examples import ExampleCase
+
+_FORMATS = ("caffe", "darknet")
+_LIBRARIES = {  # by module
+    "torch": "torch",
+    "numpy": "numpy",
+    "google.protobuf": "protobuf",
+    "cv2": "opencv-python-headless",
+    "lmdb": "lmdb",
+    "simplejpeg": "simplejpeg",
+}
+
+
+@dataclass
+class Survey:
+    versions: dict[str, str]
+    problems: list[Problem] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Probed:
+    name: str | None = None
+    free_bytes: int | None = None
+    problems: list[Problem] = field(default_factory=list)
+
+
+class Bench:
+    def __init__(self, layer_files: Sequence[Path]) -> None:
+        self._layer_files = layer_files
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Import on arrival in the child, so that no test's time is spent on it."""
+        self.__dict__.update(state)
+        with suppress(Exception):  # `survey` or `case_names` meets it again, and reports it
+            self.case_names()
+
+    def survey(self) -> Survey:
+        """Import each library, and list the devices that are worth a probe."""
+        found = Survey({"darkroast": __version__, "python": platform.python_version()})
+        found.versions["system"] = platform.platform()
+        for module, package in _LIBRARIES.items():
+            try:
+                version = getattr(import_module(module), "__version__", None)
+                found.versions[package] = str(version or metadata.version(package))
+            except (ImportError, OSError) as error:
+                fix = f"{Path(sys.executable).name} -m pip install --force-reinstall {package}"
+                found.problems.append(
+                    Problem("error", f"{module} does not import: {error}", fix=fix)
+                )
+        if not found.problems:
+            _survey_devices(found)
+        return found
+
+    def probe(self, device: str) -> Probed:
+        from darkroast.graph import devices, free_memory
+
+        problems, found = Problems(), Probed()
+        with problems.noting():
+            chosen = devices.choose_device(device)
+            found.name = devices.device_name(chosen) if device != "cpu" else platform.machine()
+            found.free_bytes = free_memory.free_bytes(chosen)
+        found.problems = list(problems)
+        return found
+
+    def case_names(self) -> list[str]:
+        return list(self._cases)
+
+    def test(self, name: str, device: str) -> list[str]:
+        """Return what is wrong. Raises `DeviceError` if this process is of no more use."""
+        from darkroast.doctor.comparison import faults_of
+        from darkroast.graph import devices
+        from darkroast.graph.gpu.probe import first_line
+
+        try:
+            with notices.collecting():  # the probe has given its own
+                return list(faults_of(self._cases[name], devices.choose_device(device)))
+        except Exception as error:
+            if explained := devices.explain(error):
+                raise explained from None
+            return [f"it raised {type(error).__name__}: {first_line(error)}"]
+
+    @cached_property
+    def _cases(self) -> dict[str, "ExampleCase"]:
+        for path in self._layer_files:
+            try:
+                runpy.run_path(str(path))
+            except Exception as error:
+                cause = f"running it raised {type(error).__name__}: {error}"
+                raise DefinitionError(cause, file=path, fix="mend the file") from None
+        return {
+            f"{format_name} {case.name}": case
+            for format_name in _FORMATS
+            for case in import_module(f"darkroast.{format_name}.examples").example_cases()
+        }
+
+
+def _survey_devices(found: Survey) -> None:
+    import torch
+
+    from darkroast.graph.devices import gpus_to_try
+    from darkroast.graph.gpu.facts import gather_facts
+
+    facts = gather_facts()
+    known = {
+        "CUDA build": facts.cuda_build,
+        "ROCm build": facts.rocm_build,
+        "architectures": " ".join(facts.architectures),
+        "NVIDIA driver": facts.driver and f"{facts.driver}, for CUDA up to {facts.driver_cuda}",
+    }
+    found.versions |= {name: value for name, value in known.items() if value}
+    found.devices = ["cpu", *(f"cuda:{index}" for index in range(gpus_to_try()))]
+    found.devices += ["mps"] * torch.backends.mps.is_available()
+    if len(found.devices) == 1:
+        build = (
+            "" if facts.cuda_build or facts.rocm_build else ", and this PyTorch is a CPU-only build"
+        )
+        found.problems.append(Problem("info", f"no GPU was found{build}"))

@@ -1,0 +1,1 @@
+"""Telling why a GPU does not work."""
