@@ -33,8 +33,10 @@ class Fault(Enum):
         "|misaligned address|hardware stack error|invalid program counter|invalid texture reference"
     )
     WRONG_NUMBERS = "gives wrong numbers"
-    LIBRARY = "CUDNN_STATUS_|CUBLAS_STATUS_|CURAND_STATUS_"
+    LIBRARY = (
+        "CUDNN_STATUS_|CUBLAS_STATUS_|CURAND_STATUS_"
         "|cuDNN version incompat|unable to find an engine"
+    )
     DRIVER_STATE = (
         "(CUDA|cudaSuccess).{0,40}(unknown|initialization) error|driver initialization failed"
     )
