@@ -12,6 +12,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_of_its_own(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DARKROAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 _NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 

@@ -84,6 +84,10 @@ class DeviceError(DarkroastError):
     """A device is missing, full or faulty."""
 
 
+class ExportError(DarkroastError):
+    """A net cannot be written as ONNX, or gives other results there."""
+
+
 class MissingExtra(DarkroastError):
     """A feature needs an optional package."""
 

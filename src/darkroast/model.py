@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from darkroast.errors import UsageError, nearest
+from darkroast.export.engine import FastEngine, choose_engine
 from darkroast.files import StrPath
 from darkroast.frontends import frontend_for, locate_weights
 from darkroast.graph.devices import choose_device
 from darkroast.graph.layer import Shape
-from darkroast.inference.engine import TorchEngine
+from darkroast.inference.engine import Engine
 from darkroast.inference.inputs import Preparer, Source, prepare_all
 from darkroast.inference.predictor import predict_all
 from darkroast.inference.results import Prediction
@@ -30,7 +31,11 @@ class Model(nn.Module):
         super().__init__()
         self.loaded = loaded
         self.network = loaded.network
+        self._engines: dict[tuple[object, ...], Engine] = {}
         self.eval()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_engines": {}}
 
     @property
     def inputs(self) -> dict[str, Shape]:
@@ -48,11 +53,28 @@ class Model(nn.Module):
         blobs: dict[str, Tensor] = self.network(self._named(feed), _as_list(outputs))
         return blobs
 
+    def engine(self, name: str = "auto", *, eager: bool = False) -> Engine:
+        """Return what runs the net as it is now: "torch", "onnx", or "auto" for the faster.
+
+        `auto` moves to ONNX Runtime once the work would have paid for it; if `eager`, at once.
+        """
+        key = (name, eager, self.network.device, self.network.dtype)
+        if key not in self._engines:
+            self._engines[key] = choose_engine(self.network, name, eager=eager)
+        engine = self._engines[key]
+        if isinstance(engine, FastEngine):
+            engine.refresh()
+        return engine
+
     def run(
-        self, feed: ArrayLike | Mapping[str, ArrayLike], outputs: Sequence[str] | None = None
+        self,
+        feed: ArrayLike | Mapping[str, ArrayLike],
+        outputs: Sequence[str] | None = None,
+        *,
+        engine: str = "torch",
     ) -> dict[str, NDArray[np.float32]]:
         """Arrays in and out. Any blob may be asked for; by default, the net's outputs."""
-        blobs = TorchEngine(self.network)(self._named(feed), _as_list(outputs))
+        blobs = self.engine(engine)(self._named(feed), _as_list(outputs))
         return {name: blob.cpu().contiguous().numpy() for name, blob in blobs.items()}
 
     def predict(self, images: Source | Iterable[Source], **options: Any) -> list[dict[str, Any]]:
@@ -65,6 +87,7 @@ class Model(nn.Module):
         *,
         save: StrPath | None = None,
         workers: int | None = None,
+        engine: str = "auto",
         **options: Any,
     ) -> Iterator[Prediction]:
         """Yield a prediction for each image file, image in a folder, video frame or RGB array.
@@ -76,7 +99,7 @@ class Model(nn.Module):
         sources = [images] if isinstance(images, str | Path | np.ndarray) else images
         items = prepare_all(sources, Preparer(task.prepare, saver is not None), workers)  # type: ignore[arg-type]
         with closing(saver) if saver else nullcontext():
-            for item, prediction in predict_all(task, TorchEngine(self.network), items):
+            for item, prediction in predict_all(task, self.engine(engine), items):
                 if saver and item and item.pixels is not None:
                     saver.save(item.pixels, prediction, item.frame_rate)
                 yield prediction

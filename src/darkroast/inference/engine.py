@@ -11,7 +11,7 @@ from torch import Tensor
 from darkroast.graph.devices import faithful_arithmetic
 from darkroast.graph.network import Network
 
-Engine = Callable[[Mapping[str, NDArray[Any]], Sequence[str]], Mapping[str, Tensor]]
+Engine = Callable[[Mapping[str, NDArray[Any]], Sequence[str] | None], Mapping[str, Tensor]]
 
 
 class TorchEngine:

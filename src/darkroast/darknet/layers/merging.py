@@ -125,7 +125,7 @@ class Shortcut(DarknetLayer):
         if self.alpha != 1:
             x = x * (1 + (self.alpha - 1) * self._placed(torch.ones_like(sources[0]), x))
         if self.shares is not None:
-            shares = self._normalised(self.shares)[..., None, None]
+            shares = self.normalised(self.shares)[..., None, None]
             x, *parts = (part * shares[n] for n, part in enumerate([x, *parts]))
         for part in parts:
             x = x.add(part, alpha=self.beta)
@@ -139,7 +139,7 @@ class Shortcut(DarknetLayer):
             x.add_(self._placed(source, x), alpha=self.beta)
         return ACTIVATIONS[self.activation](x)
 
-    def _normalised(self, shares: Tensor) -> Tensor:
+    def normalised(self, shares: Tensor) -> Tensor:
         if self.normalisation == "none":
             return shares
         raised = (

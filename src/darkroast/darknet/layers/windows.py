@@ -32,26 +32,24 @@ class Antialiasing:
 
     def __init__(self, section: Section, strides: Pair) -> None:
         mode = section.integer("antialiasing", 0)
-        self._taps = () if not mode else (0.5, 0.5) if mode == 2 else (0.25, 0.5, 0.25)
-        self._padding = int(len(self._taps) == 3)
-        self._strides = strides
+        self.taps = () if not mode else (0.5, 0.5) if mode == 2 else (0.25, 0.5, 0.25)
+        self.padding = int(len(self.taps) == 3)
+        self.strides = strides
         self.strides_before = (1, 1) if mode else strides
 
     def sides(self, layer: DarknetLayer, sides: Pair) -> Pair:
-        if not self._taps:
+        if not self.taps:
             return sides
-        return slide(layer, sides, len(self._taps), self._strides, 2 * self._padding)
+        return slide(layer, sides, len(self.taps), self.strides, 2 * self.padding)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not self._taps:
+        if not self.taps:
             return x
-        taps, channels = x.new_tensor(self._taps), x.shape[1]
+        taps, channels = x.new_tensor(self.taps), x.shape[1]
         kernel = torch.outer(taps, taps).repeat(channels, 1, 1, 1)
-        return F.conv2d(x, kernel, None, self._strides, self._padding, groups=channels)
+        return F.conv2d(x, kernel, None, self.strides, self.padding, groups=channels)
 
 
 def channels_last(x: Tensor) -> Tensor:
-    """The layout in which convolution is fastest. An exported graph has no layouts."""
-    if torch.compiler.is_exporting():
-        return x
+    """The layout in which convolution is fastest."""
     return x.contiguous(memory_format=torch.channels_last)

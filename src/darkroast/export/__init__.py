@@ -1,0 +1,1 @@
+"""Networks as ONNX graphs: the files that `export` writes, and the fast engine that runs them."""

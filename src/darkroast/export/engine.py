@@ -1,0 +1,157 @@
+"""The choice of engine, and the fast one."""
+
+import threading
+import zlib
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darkroast import notices
+from darkroast.errors import ExportError, MissingExtra, UsageError, import_extra
+from darkroast.export.compiled import Compiled, Feed
+from darkroast.export.lowering import Freedom
+from darkroast.graph.layer import Shape
+from darkroast.graph.network import Network
+from darkroast.inference.engine import Engine, TorchEngine
+
+ENGINES = ("auto", "torch", "onnx")
+
+# Rough seconds. `auto` counts the work instead of timing it, so that a job repeats its results.
+_SAVED_PER_LAYER, _SAVED_PER_FLOP = 1e-4, 1e-11
+_EXPORT_COSTS, _EXPORT_COSTS_PER_WEIGHT = 0.15, 3e-8
+_MOST_GRAPHS = 8
+_MOST_CALLS_REMEMBERED = 256
+
+Purpose = tuple[tuple[str, ...], tuple[str, ...]]  # the blobs fed, and those wanted
+Call = tuple[Purpose, tuple[Shape, ...]]
+
+
+def choose_engine(network: Network, name: str = "auto", *, eager: bool = False) -> Engine:
+    if name not in ENGINES:
+        raise UsageError(f"{name!r} is not an engine", fix="use auto, torch or onnx")
+    if name == "onnx":
+        import_extra("onnxruntime", "onnx", "the onnx engine")
+        return FastEngine(network, eager=True, required=True)
+    suits = network.device.type == "cpu" and network.dtype == torch.float32
+    if name == "auto" and suits and find_spec("onnxruntime"):
+        return FastEngine(network, eager=eager)
+    return TorchEngine(network)
+
+
+def state_checksum(network: Network) -> int:
+    """Changes with any weight, however it was written, and with any layer's mode."""
+    checksum = 0
+    for module in network.modules():
+        checksum = zlib.crc32(bytes([module.training]), checksum)
+        for tensor in (*module._parameters.values(), *module._buffers.values()):
+            if tensor is not None:
+                checksum = zlib.crc32(tensor.numpy(force=True).ravel("K").data, checksum)
+    return checksum
+
+
+class FastEngine:
+    """Several threads may call it at once.
+
+    Each call sees what torch's own operations did to the weights. Only `refresh` sees a write
+    that went round them, through `.data` or a numpy view.
+    """
+
+    def __init__(self, network: Network, *, eager: bool = False, required: bool = False) -> None:
+        self._network, self._eager, self._required = network, eager, required
+        self._torch = TorchEngine(network)
+        self._lock = threading.Lock()
+        self._failed = False
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._weights = [*self._network.parameters(), *self._network.buffers()]
+        self._versions = self._current_versions()
+        self._checksum: int | None = None
+        self._graphs: list[tuple[Purpose, Compiled]] = []
+        self._known: dict[Call, Compiled] = {}
+        self._savings: dict[Call, float] = {}
+        self._forgone = 0.0  # seconds that ONNX Runtime would have saved so far
+
+    def _current_versions(self) -> list[int]:
+        return [0 if tensor.is_inference() else tensor._version for tensor in self._weights]
+
+    def refresh(self) -> None:
+        with self._lock:
+            if self._checksum is not None and self._checksum != state_checksum(self._network):
+                self._start_over()
+
+    def __call__(
+        self, feed: Mapping[str, NDArray[Any]], outputs: Sequence[str] | None
+    ) -> dict[str, Tensor]:
+        if not self._failed:
+            arrays = {name: _array(value) for name, value in feed.items()}
+            wanted = tuple(self._network.outputs if outputs is None else outputs)
+            try:
+                if compiled := self._compiled_for(arrays, wanted):
+                    return compiled(arrays)
+            except (ExportError, MissingExtra) as error:
+                blobs = self._torch(feed, outputs)  # a fault of the input gets torch's account
+                self._give_up(error)
+                return blobs
+        return self._torch(feed, outputs)
+
+    def _give_up(self, error: ExportError | MissingExtra) -> None:
+        source = self._network.source
+        if self._required:
+            fix = error.fix or "use --engine torch"
+            raise type(error)(error.cause, file=source, fix=fix) from error
+        with self._lock:
+            if not self._failed:
+                notices.warn(f"going on with torch, since {error.cause}", file=source)
+            self._failed = True
+
+    def _compiled_for(self, feed: Feed, outputs: tuple[str, ...]) -> Compiled | None:
+        call = ((tuple(feed), outputs), tuple(array.shape for array in feed.values()))
+        with self._lock:
+            if self._versions != self._current_versions():
+                self._start_over()
+            return self._known.get(call) or self._prepare(call, feed)
+
+    def _prepare(self, call: Call, feed: Feed) -> Compiled | None:
+        purpose, shapes = call[0], dict(zip(feed, call[1], strict=True))
+        if len(self._savings) > _MOST_CALLS_REMEMBERED:
+            self._known, self._savings = {}, {}
+        if call not in self._savings:
+            self._savings[call] = self._saving(shapes, purpose[1])
+        earlier = [graph for own, graph in self._graphs if own == purpose]
+        compiled = next((graph for graph in earlier if graph.accepts(shapes)), None)
+        if compiled is None:
+            self._forgone += self._savings[call]
+            at_once = self._required or (self._eager and len(self._graphs) < _MOST_GRAPHS)
+            if not at_once and self._forgone < self._export_cost():
+                return None
+            # A fixed size runs faster, so the size is set free only once it has changed.
+            compiled = Compiled(self._network, feed, purpose[1], Freedom(size=bool(earlier)))
+            if self._checksum is None:
+                self._checksum = state_checksum(self._network)
+            self._graphs = [*self._graphs, (purpose, compiled)][-_MOST_GRAPHS:]
+            self._known, self._forgone = {}, 0.0
+        self._known[call] = compiled
+        return compiled
+
+    def _saving(self, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> float:
+        """This also refuses shapes that do not fit, which ONNX might broadcast."""
+        part = self._network.pruned(list(shapes), outputs)
+        return sum(
+            _SAVED_PER_LAYER + _SAVED_PER_FLOP * node.layer.flops(read)
+            for node, read, _ in part.walk_shapes(shapes)
+        )
+
+    def _export_cost(self) -> float:
+        return _EXPORT_COSTS + _EXPORT_COSTS_PER_WEIGHT * sum(x.numel() for x in self._weights)
+
+
+def _array(value: Any) -> NDArray[np.float32]:
+    return np.asarray(
+        value.numpy(force=True) if isinstance(value, Tensor) else value, np.float32, "C"
+    )

@@ -1,0 +1,49 @@
+"""The rule for each class of layer: a function that adds the layer's operators to a graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TypeVar
+
+from darkroast.export.graph import Value
+from darkroast.graph.layer import Layer
+
+Emit = TypeVar("Emit", bound=Callable[..., Value | Sequence[Value]])
+
+
+@dataclass(frozen=True)
+class Rule:
+    emit: Callable[..., Value | Sequence[Value]]  # takes the layer, then its inputs
+    precise: bool = False  # stays float32 in an FP16 export
+    # Its result jumps when a close call goes the other way, as with ArgMax and NMS. Such a layer
+    # is checked apart from those before it, and the fast engine leaves it to torch.
+    decides: bool = False
+    counts: bool = False  # the length of its outputs' first axis depends on the data
+
+
+class NotExportable(Exception):
+    """Raised by a rule, with the reason, for settings that it cannot express."""
+
+
+_RULES: dict[type[Layer], Rule] = {}
+
+
+def exports(
+    *classes: type[Layer], precise: bool = False, decides: bool = False, counts: bool = False
+) -> Callable[[Emit], Emit]:
+    """Register a rule. A subclass may compute anything, so it does not inherit one."""
+
+    def add(emit: Emit) -> Emit:
+        _RULES.update(dict.fromkeys(classes, Rule(emit, precise or decides, decides, counts)))
+        return emit
+
+    return add
+
+
+def rule_for(layer: Layer) -> Rule | None:
+    kind = type(layer)
+    if kind not in _RULES:
+        for front_end in ("caffe", "darknet"):
+            if kind.__module__.startswith(f"darkroast.{front_end}."):
+                import_module(f"darkroast.export.{front_end}")
+    return _RULES.get(kind)

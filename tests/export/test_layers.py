@@ -1,0 +1,80 @@
+"""Every layer's examples, in ONNX Runtime against torch."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from darkroast.caffe import examples as caffe_examples
+from darkroast.darknet import examples as darknet_examples
+from darkroast.errors import DefinitionError
+from darkroast.export.lowering import Freedom, lower
+from darkroast.export.parts import unique_blobs
+from darkroast.export.rules import rule_for
+from darkroast.export.runtime import Session, require_agreement
+from darkroast.export.writing import onnx_bytes
+from darkroast.inference.engine import TorchEngine
+
+CASES = {
+    f"{front_end}-{case.name}": case
+    for front_end, module in (("caffe", caffe_examples), ("darknet", darknet_examples))
+    for case in module.example_cases()
+}
+FOR_TRAINING = {"Accuracy", "DummyData"}
+WITH_STATE = {"rnn", "gru", "lstm", "crnn", "conv_lstm", "history"}
+
+
+def deployed(case):
+    """Return the example's net in inference mode, without its training signal, and its feed."""
+    built = case.build()
+    network = built.network.eval()
+    last = [node for node in network.nodes if not node.kind.endswith(" signal")][-1]
+    feed = {name: tensor.numpy() for name, tensor in built.feed.items() if name != "truth"}
+    shapes = {name: array.shape for name, array in feed.items()}
+    return unique_blobs(network, shapes, last.outputs)[0], feed
+
+
+def is_exported(case):
+    return case.kind not in FOR_TRAINING | WITH_STATE and not case.kind.endswith("Loss")
+
+
+EXPORTED = [name for name, case in CASES.items() if is_exported(case)]
+
+
+def agrees(network, feed, freedom, tolerance=1e-5, **options):
+    graph, allowed = lower(network, freedom, **options)
+    model = onnx_bytes(graph)
+    onnx.checker.check_model(model, full_check=True)
+    session = Session(model)
+    require_agreement(session(feed), TorchEngine(network)(feed, None), tolerance)
+    return session, allowed
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_agrees_at_fixed_and_free_shapes(name):
+    network, feed = deployed(CASES[name])
+    agrees(network, feed, Freedom(batch=False, size=False))
+    session, allowed = agrees(network, feed, Freedom())
+    generator = np.random.default_rng(0)
+    for growth in ((0, 0), (1, 2), (2, 5), (4, 8)):
+        shapes = allowed.varied(network.inputs, 3, growth)
+        try:
+            network.blob_shapes(shapes)
+        except DefinitionError:
+            continue
+        other = {name: generator.choice(feed[name].ravel(), shapes[name]) for name in feed}
+        if not any(rule_for(node.layer).decides for node in network.nodes):
+            require_agreement(session(other), TorchEngine(network)(other, None), 1e-5)
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_agrees_in_half_precision(name):
+    network, feed = deployed(CASES[name])
+    feed = {name: torch.from_numpy(x).half().float().numpy() for name, x in feed.items()}
+    agrees(network, feed, Freedom(), 1e-2, fp16=True)
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - EXPORTED))
+def test_the_rest_have_no_rule(name):
+    network, _ = deployed(CASES[name])
+    assert rule_for(network.nodes[-1].layer) is None
