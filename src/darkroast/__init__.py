@@ -13,6 +13,7 @@ _HOMES = {
     "evaluate": "darkroast.jobs.evaluate",
     "load": "darkroast.model",
     "read_image": "darkroast.formats.images",
+    "register_layer": "darkroast.caffe.user_layers",
     "train": "darkroast.jobs.train",
 }
 

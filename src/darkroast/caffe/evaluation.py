@@ -15,12 +15,15 @@ from darkroast.errors import DefinitionError
 from darkroast.training.recipe import Batch, Evaluation, Scores
 
 
-def feeds_for(net: CaffeNet, *, seed: int, once: bool = False) -> list[Feed]:
-    """Return the net's data, set to refuse a label that its classifiers cannot take."""
+def feeds_for(net: CaffeNet, *, seed: int, once: bool = False, by_hand: bool = False) -> list[Feed]:
+    """Return the net's data, set to refuse a label that its classifiers cannot take.
+
+    With `by_hand`, the caller fills the inputs that no data layer does.
+    """
     sources = {top: layer.records for layer in net.fed_layers for top in layer.spec.message.top}
     for node, shapes, _ in net.network.walk_shapes():
         for name in node.inputs:
-            if name in sources and sources[name] is None:
+            if name in sources and sources[name] is None and not by_hand:
                 raise DefinitionError(
                     f"'{name}' is an input, with no data layer to fill it",
                     file=net.path,

@@ -9,6 +9,9 @@ from torch import Generator, Tensor
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.schema import Message
 
+# Marks a blob that a user's layer has filled itself.
+OWN = schema.new("FillerParameter", type="own")
+
 
 def constant(value: float) -> Message:
     return schema.new("FillerParameter", type="constant", value=value)

@@ -65,9 +65,11 @@ def evaluation(
     return built
 
 
-def timing_pass(definition: Path, device: torch.device) -> tuple[Network, dict[str, Tensor]]:
+def timing_pass(
+    definition: Path, device: torch.device, options: BuildOptions | None = None
+) -> tuple[Network, dict[str, Tensor]]:
     """Pictures are random; any other input is zero, which is a valid label."""
-    net = build_net(read_net(definition), BuildOptions(training=True))
+    net = build_net(read_net(definition), options or BuildOptions(training=True))
     fill_parameters(net.params, seed=0)
     generator = torch.Generator().manual_seed(0)
     feed = {

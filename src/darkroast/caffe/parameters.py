@@ -78,7 +78,7 @@ def fill_parameters(
     """The values depend on the seed and the blob's number, not on the device or on `but`."""
     spared = set(map(id, but))
     for index, param in enumerate(params):
-        if id(param.tensor) not in spared:
+        if id(param.tensor) not in spared and param.filler != fillers.OWN:
             generator = torch.Generator().manual_seed(derive_seed(seed, "filler", index))
             values = torch.empty(param.tensor.shape)
             param.tensor.copy_(fillers.fill(values, param.filler, generator))

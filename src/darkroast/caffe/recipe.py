@@ -25,6 +25,7 @@ from darkroast.caffe.weights import (
     fine_tune_from,
     load_weights,
 )
+from darkroast.data.dataset import Feed
 from darkroast.errors import DefinitionError, WeightsError
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.prototxt import Document
@@ -54,7 +55,7 @@ class CaffeRecipe(Recipe):
             choice.document, choice.options(training=True, allow_python=options.allow_python)
         )
         self.network = self.net.network
-        self.feeds = feeds_for(self.net, seed=self.seed)
+        self.feeds = self._feeds()
         self._require_loss()
         fill_parameters(self.net.params, self.seed)
         starts = _starting_weights(document, options)
@@ -83,6 +84,9 @@ class CaffeRecipe(Recipe):
             and schema.enum_name(solver, "solver_mode") == "GPU"
         ):
             notices.inform("solver_mode is GPU, but this run is on the CPU", file=document.path)
+
+    def _feeds(self) -> list[Feed]:
+        return feeds_for(self.net, seed=self.seed)
 
     def _require_loss(self) -> None:
         if not self.net.loss_weights:

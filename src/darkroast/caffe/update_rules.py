@@ -19,6 +19,7 @@ class CaffeRule(UpdateRule):
     """Clip the summed gradient, divide by iter_size, add the decay, then update."""
 
     history_depth: ClassVar[int] = 1
+    reveals_updates = False  # leave u in each gradient, where pycaffe scripts look for it
 
     def __init__(self, learnables: Sequence[Learnable], solver: Message) -> None:
         super().__init__(learnables, self.history_depth)
@@ -44,7 +45,11 @@ class CaffeRule(UpdateRule):
             if decay := solver.weight_decay * decay_multiplier:
                 is_l1 = solver.regularization_type == "L1"
                 torch._foreach_add_(g, torch._foreach_sign(w) if is_l1 else w, alpha=decay)
-            self.update(w, g, history, rate * rate_multiplier, iteration)
+            moved = [torch.zeros_like(each) for each in w] if self.reveals_updates else w
+            self.update(moved, g, history, rate * rate_multiplier, iteration)
+            if self.reveals_updates:
+                torch._foreach_add_([each.data for each in w], moved)
+                torch._foreach_copy_(g, torch._foreach_neg(moved))
 
     @abstractmethod
     def update(

@@ -86,13 +86,21 @@ def load_weights(net: CaffeNet, path: Path) -> "Origin":
     return Origin(stored, matching)
 
 
-def require_complete(matching: Matching, net: CaffeNet) -> None:
-    fix = f"use the prototxt that these weights were trained with, in place of {net.path.name}"
+def _pairing_fix(net: CaffeNet) -> str:
+    return f"use the prototxt that these weights were trained with, in place of {net.path.name}"
+
+
+def require_fit(matching: Matching, net: CaffeNet) -> None:
     if matching.mismatched:
         layer, source = matching.mismatched[0]
         more = len(matching.mismatched) - 1
         cause = _mismatch(layer, source) + (f" ({more} more layers differ too)" if more else "")
-        raise WeightsError(cause, file=matching.path, fix=fix)
+        raise WeightsError(cause, file=matching.path, fix=_pairing_fix(net))
+
+
+def require_complete(matching: Matching, net: CaffeNet) -> None:
+    require_fit(matching, net)
+    fix = _pairing_fix(net)
     if untrained := [layer.spec.name for layer in matching.absent if not _has_fixed_start(layer)]:
         cause = f"has no weights for {_listing(untrained)}"
         if matching.unused:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +32,7 @@ class Layer(nn.Module):
     # The output is a new tensor that backward never reads, so its one reader may overwrite it.
     output_is_scratch: bool = False
     # Run the layer even when nothing reads its outputs.
-    has_side_effects: ClassVar[bool] = False
+    has_side_effects: bool = False
 
     def __init__(self) -> None:
         super().__init__()

@@ -41,8 +41,14 @@ def time_model(
 ) -> Timing:
     """Return medians over `iterations` passes in training mode, on made-up data."""
     frontend, path = frontend_for(definition)
-    chosen = devices.choose_device(device)
-    network, feed = frontend.timing_pass(path, chosen)
+    network, feed = frontend.timing_pass(path, devices.choose_device(device))
+    return time_network(network, feed, iterations=iterations, by_layer=by_layer)
+
+
+def time_network(
+    network: Network, feed: dict[str, Tensor], *, iterations: int, by_layer: bool = True
+) -> Timing:
+    chosen = network.device
     devices.keep_freed_memory()
     with devices.faithful_arithmetic(chosen):
         passes = [

@@ -1,0 +1,115 @@
+"""A user's torch module as a layer type."""
+
+import ast
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from darkroast.caffe import fillers
+from darkroast.caffe import layers as _registered  # noqa: F401 (so that a user's type wins)
+from darkroast.caffe.layer import LAYERS, MANY, CaffeLayer
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import Shape
+from darkroast.rng import derive_seed
+
+Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
+
+
+def register_layer(kind: str, *, loss: bool = False) -> Callable[[Factory], Factory]:
+    """Return a decorator that makes a torch module's class the prototxt layer type `kind`.
+
+    The class is called with the dict written in `python_param { param_str: ... }`, and with the
+    bottoms' `shapes` if it has an argument of that name. With `loss`, its first top is a loss.
+    """
+
+    def register(factory: Factory) -> Factory:
+        members = {"factory": staticmethod(factory), "is_loss": loss}
+        LAYERS.register(kind)(type(kind, (ModuleLayer,), members))
+        return factory
+
+    return register
+
+
+class ModuleLayer(CaffeLayer):
+    """Its blobs are the floating-point entries of the module's `state_dict`, in that order."""
+
+    bottom_counts, top_counts = (1, MANY), (1, MANY)
+    factory: Callable[..., nn.Module]
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        arguments = self._arguments(message.python_param.param_str, shapes)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(0, self.spec.name))
+            self.module = self.factory(**arguments)
+        self._statistics = []
+        for path, tensor in self.module.state_dict(keep_vars=True).items():
+            if tensor.is_floating_point():
+                name = f"module.{path}"
+                if not isinstance(tensor, nn.Parameter):  # a buffer: only parameters are shared
+                    setattr(self, name, nn.Parameter(tensor, requires_grad=False))
+                    self._statistics.append(name)
+                self.blob_fillers[name] = fillers.OWN
+
+    def _arguments(self, text: str, shapes: Sequence[Shape]) -> dict[str, Any]:
+        signature = inspect.signature(self.factory)
+        try:
+            arguments = dict(ast.literal_eval(text or "{}"))
+            arguments |= {"shapes": list(shapes)} if "shapes" in signature.parameters else {}
+            signature.bind(**arguments)
+        except (SyntaxError, TypeError, ValueError) as error:
+            raise self.spec.error(
+                f"its param_str does not give the module's arguments: {error}",
+                "python_param",
+                fix="write a dict of literals, such as param_str: \"{'size': 3}\"",
+            ) from None
+        return arguments
+
+    # The net gets and sets blobs by attribute name; these have dotted ones, inside the module.
+    def __getattr__(self, name: str) -> Any:
+        owner, _, attribute = name.rpartition(".")
+        return getattr(self.get_submodule(owner), attribute) if owner else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        owner, _, attribute = name.rpartition(".")
+        if owner:
+            setattr(self.get_submodule(owner), attribute, value)
+        else:
+            super().__setattr__(name, value)
+
+    def running_statistics(self) -> list[Tensor]:
+        return [getattr(self, name) for name in self._statistics]
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """Found by a pass over zeros, in inference mode so that no statistics change."""
+        like = next(self.module.parameters(), torch.empty(0))
+        try:
+            self.module.eval()
+            with torch.no_grad():
+                tops = _as_list(self.module(*map(like.new_zeros, shapes)))
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            cause = f"its module fails when {self.describe_bottoms(shapes)}: {error}"
+            raise self.spec.error(cause, "bottom", fix="check its bottoms and settings") from error
+        if len(tops) < len(self.spec.message.top):
+            cause = f"its module returns {len(tops)} tensors, fewer than its tops"
+            raise self.spec.error(cause, "top", fix="remove a top")
+        return [tuple(top.shape) for top in tops]
+
+    def forward(self, *bottoms: Tensor) -> list[Tensor]:
+        self.module.train(self.in_training)
+        device = bottoms[0].device
+        generator = self.generator(device)
+        gpus = [device] if device.type == "cuda" else []
+        with torch.random.fork_rng(gpus, enabled=generator is not None):
+            if generator is not None:  # so that a resumed run repeats the module's dropout
+                own = torch.cuda.default_generators[device.index] if gpus else None
+                (own or torch.default_generator).manual_seed(generator.initial_seed())
+            # Copies, as a module may work in place, and may `view` what a convolution made.
+            copies = (x.clone(memory_format=torch.contiguous_format) for x in bottoms)
+            return _as_list(self.module(*copies))
+
+
+def _as_list(result: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    return [result] if isinstance(result, Tensor) else list(result)
