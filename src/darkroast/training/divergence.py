@@ -47,14 +47,13 @@ class DivergenceGuard:
         self._progress = progress
         self._warn = warn
         self._anchor: _Anchor | None = None
-        self._skips = 0
 
     def accepts(self, step: StepResult) -> bool:
         """Return whether the step's update may be applied. If not, `recover` comes next."""
         progress, cap = self._progress, self._recipe.loss_cap
         if not step.finite:
             return False
-        self._skips = 0
+        progress.skips = 0
         if progress.first_loss is None:
             progress.first_loss = abs(step.loss)
         at_cap, healthy = _at_cap(step.loss, cap), is_healthy(step.loss, progress.first_loss, cap)
@@ -69,17 +68,19 @@ class DivergenceGuard:
         progress.steps_at_cap = progress.steps_at_cap + 1 if at_cap else 0
         return progress.steps_at_cap < STEPS_AT_CAP
 
-    def recover(self, step: StepResult) -> None:
-        """Move the run's progress on past the step's batches, or back to the last good state."""
+    def recover(self, step: StepResult) -> bool:
+        """Skip the step, or go back to the last good state. Return whether the run went back."""
         if step.finite:
-            cap = self._recipe.loss_cap
-            self.roll_back(f"the loss is stuck near its cap of {cap:.4f}", step.batches)
-            return
-        self._skips += 1
-        if self._skips == SKIPS_IN_A_ROW:
-            self.roll_back(f"{self._skips} steps in a row were not finite", step.batches)
-        elif self._skips == 1:
-            self._warn("the loss or a gradient is not finite, so the step is skipped")
+            symptom = f"the loss is stuck near its cap of {self._recipe.loss_cap:.4f}"
+        else:
+            self._progress.skips += 1
+            if self._progress.skips == 1:
+                self._warn("the loss or a gradient is not finite, so the step is skipped")
+            if self._progress.skips < SKIPS_IN_A_ROW:
+                return False
+            symptom = f"{SKIPS_IN_A_ROW} steps in a row were not finite"
+        self.roll_back(symptom, step.batches)
+        return True
 
     def roll_back(self, symptom: str, batches: Sequence[Batch]) -> None:
         progress, anchor = self._progress, self._anchor
@@ -104,7 +105,7 @@ class DivergenceGuard:
             tensor.copy_(anchor.tensors[name])
         self._progress.iteration = anchor.progress.iteration
         self._progress.batch_number = anchor.progress.batch_number
-        self._progress.steps_at_cap = self._skips = 0
+        self._progress.steps_at_cap = self._progress.skips = 0
 
     def _failure(self, symptom: str, batches: Sequence[Batch]) -> Diverged:
         progress = self._progress

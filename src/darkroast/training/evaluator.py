@@ -1,6 +1,6 @@
 """Run an evaluation: in training, and for `darkroast test`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import torch
@@ -13,6 +13,14 @@ from darkroast.training.batches import BatchSource
 from darkroast.training.events import Tested
 from darkroast.training.memory import more_parts, pieces
 from darkroast.training.recipe import Batch, Evaluation, Scores
+
+
+class _Stopped(Exception):
+    pass
+
+
+def _never() -> bool:
+    return False
 
 
 class Evaluator:
@@ -28,6 +36,7 @@ class Evaluator:
         self.evaluation = evaluation
         self._seed = seed
         self._parts = 1
+        self._stopped: Callable[[], bool] = _never
         self._source = BatchSource(
             evaluation.feeds,
             quarantine,
@@ -40,6 +49,16 @@ class Evaluator:
     def run(self, iteration: int) -> Tested:
         scores = self._score(self.evaluation.batch_numbers(iteration), iteration)
         return Tested(iteration, self.evaluation.name, scores, self._source.left_out)
+
+    def run_until(self, iteration: int, stopped: Callable[[], bool]) -> Tested | None:
+        """Return None, within a batch, once `stopped` is true."""
+        self._stopped = stopped
+        try:
+            return self.run(iteration)
+        except _Stopped:
+            return None
+        finally:
+            self._stopped = _never
 
     def rehearse(self, iteration: int) -> None:
         """Try one batch, so that a mistake in validation shows now and not hours in."""
@@ -71,6 +90,8 @@ class Evaluator:
         network = self.evaluation.network
         network.clock.seed = self._seed
         for batch in batches:
+            if self._stopped():
+                raise _Stopped
             for part, piece in enumerate(pieces(batch, self._parts, self.evaluation.split)):
                 network.clock.batch_number, network.clock.part = batch.number, part
                 yield piece.to(network.device)

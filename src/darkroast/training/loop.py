@@ -88,7 +88,8 @@ class Loop:
         if not accepted:
             self._gradients.undo()
             self.close()
-            self._guard.recover(result)
+            if self._guard.recover(result):
+                self._save_rollback()
             return False
         iteration = progress.iteration
         rate = recipe.rate(iteration) * progress.rate_scale
@@ -120,19 +121,28 @@ class Loop:
         if not self._is_finite():
             self.close()
             self._guard.roll_back("an update left weights that are not finite", self.last_batches)
+            self._save_rollback()
             return
         with self._exchange.leader_at_work():
-            if evaluate and not signals.stop:
-                self._evaluate()
             if save and not last:
                 signals.snapshot = self._signals.snapshot = False
                 if self._saver:
                     self._saver.save(Occasion.SCHEDULED if scheduled else Occasion.INTERRUPTED)
+            if evaluate:
+                self._evaluate()
+
+    def _save_rollback(self) -> None:
+        """Else the newest snapshot may be of the weights that were given up."""
+        with self._exchange.leader_at_work():
+            if self._saver:
+                self._saver.save(Occasion.INTERRUPTED)
 
     def _evaluate(self) -> None:
         progress = self.progress
         for evaluator in self._evaluators:
-            tested = evaluator.run(progress.iteration)
+            tested = evaluator.run_until(progress.iteration, lambda: bool(self._signals.stop))
+            if tested is None:
+                return
             self._emit(tested)
             if evaluator is not self._evaluators[0]:
                 continue

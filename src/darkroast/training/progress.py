@@ -19,6 +19,7 @@ class Progress:
     rate_scale: float = 1.0  # lowered at each rollback
     rollbacks: int = 0
     first_loss: float | None = None
+    skips: int = 0  # in a row
     steps_at_cap: int = 0
     best_score: float | None = None
 

@@ -1,7 +1,7 @@
 """STEM.resume: what the originals' snapshots leave out, and the checksums of their files.
 
-It is a safetensors file. Its metadata holds `format`, `version`, `state` (JSON) and `crc32`,
-which covers the state and then each tensor's bytes in the order of their names.
+It is a safetensors file. Its metadata holds `format`, `version`, `state` (JSON), `state_crc32`,
+and `tensors_crc32`, which covers each tensor's bytes in the order of their names.
 """
 
 import json
@@ -36,8 +36,13 @@ class ResumeState:
 
     def encode(self, tensors: Tensors) -> bytes:
         text = json.dumps(asdict(self))
-        crc = str(_crc(text, tensors))
-        metadata = {"format": FORMAT, "version": str(VERSION), "state": text, "crc32": crc}
+        metadata = {
+            "format": FORMAT,
+            "version": str(VERSION),
+            "state": text,
+            "state_crc32": str(zlib.crc32(text.encode())),
+            "tensors_crc32": str(_crc(tensors)),
+        }
         return save(dict(tensors), metadata)
 
     def changed_files(self, folder: Path) -> list[str]:
@@ -48,16 +53,19 @@ class ResumeState:
         ]
 
 
-def read_state(path: Path, *, verify: bool = True) -> tuple[ResumeState, Tensors]:
-    """Without `verify`, only the header is read, and no tensors come back."""
+def read_state(path: Path, *, with_tensors: bool = True) -> tuple[ResumeState, Tensors]:
+    """Whatever is read is held against its checksum."""
     try:
         with safe_open(path, "numpy") as stored:
             metadata = stored.metadata() or {}
-            tensors = {name: stored.get_tensor(name) for name in stored.keys()} if verify else {}  # noqa: SIM118
+            tensors = (
+                {name: stored.get_tensor(name) for name in stored.keys()} if with_tensors else {}
+            )  # noqa: SIM118
         if metadata["format"] == FORMAT and int(metadata["version"]) > VERSION:
             cause = f"has version {metadata['version']}, but this darkroast reads up to {VERSION}"
             raise FormatError(cause, file=path, fix="upgrade darkroast")
-        if verify and _crc(metadata["state"], tensors) != int(metadata["crc32"]):
+        state_whole = zlib.crc32(metadata["state"].encode()) == int(metadata["state_crc32"])
+        if not state_whole or (with_tensors and _crc(tensors) != int(metadata["tensors_crc32"])):
             raise ValueError("it fails its checksum")
         fields = json.loads(metadata["state"])
         return ResumeState(**fields | {"progress": Progress(**fields["progress"])}), tensors
@@ -73,7 +81,7 @@ def state_beside(path: Path) -> Path | None:
     """
     state_path = path.with_suffix(SUFFIX)
     try:
-        state, _ = read_state(state_path, verify=False)
+        state, _ = read_state(state_path, with_tensors=False)
     except DarkroastError:
         return None
     if path.name not in state.checksums:
@@ -98,8 +106,8 @@ def file_crc(path: files.StrPath) -> int:
     return crc
 
 
-def _crc(text: str, tensors: Tensors) -> int:
-    crc = zlib.crc32(text.encode())
+def _crc(tensors: Tensors) -> int:
+    crc = 0
     for name in sorted(tensors):
         crc = zlib.crc32(np.ascontiguousarray(tensors[name]).data, crc)
     return crc

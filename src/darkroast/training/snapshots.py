@@ -30,7 +30,7 @@ def stored_states(recipe: Recipe) -> list[tuple[Path, ResumeState | None]]:
 
 def _header(path: Path) -> ResumeState | None:
     with suppress(DarkroastError):
-        return read_state(path, verify=False)[0]
+        return read_state(path, with_tensors=False)[0]
     return None
 
 
