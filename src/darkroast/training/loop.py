@@ -7,7 +7,7 @@ from contextlib import closing
 
 import torch
 
-from darkroast.errors import Interrupted, WriteFailed
+from darkroast.errors import WriteFailed
 from darkroast.graph.devices import needs_new_process
 from darkroast.training.batches import BatchSource
 from darkroast.training.divergence import DivergenceGuard
@@ -69,7 +69,7 @@ class Loop:
                     evaluator.rehearse(progress.iteration)
         while progress.iteration < recipe.schedule.max_iter:
             if signals.stop:
-                raise self._interrupted(signals)
+                raise signals.interruption(f"at iteration {progress.iteration}")
             if self.step():
                 self._after_step(signals)
         with self._exchange.leader_at_work():
@@ -161,15 +161,6 @@ class Loop:
             return
         if self.progress.iteration and not self._updating and self._is_finite():
             self._saver.save_last(Occasion.INTERRUPTED)
-
-    def _interrupted(self, signals: SignalRequests) -> Interrupted:
-        assert signals.stop is not None
-        error = Interrupted(
-            f"stopped by {signals.stop.name} at iteration {self.progress.iteration}",
-            fix="run the same command with --resume to go on",
-        )
-        error.exit_status = 128 + signals.stop
-        return error
 
     def _warn(self, message: str) -> None:
         self._emit(Incident(self.progress.iteration, message))

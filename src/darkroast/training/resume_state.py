@@ -60,7 +60,7 @@ def read_state(path: Path, *, with_tensors: bool = True) -> tuple[ResumeState, T
             metadata = stored.metadata() or {}
             tensors = (
                 {name: stored.get_tensor(name) for name in stored.keys()} if with_tensors else {}
-            )  # noqa: SIM118
+            )
         if metadata["format"] == FORMAT and int(metadata["version"]) > VERSION:
             cause = f"has version {metadata['version']}, but this darkroast reads up to {VERSION}"
             raise FormatError(cause, file=path, fix="upgrade darkroast")

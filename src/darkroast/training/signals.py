@@ -5,6 +5,8 @@ import threading
 from types import FrameType
 from typing import Any
 
+from darkroast.errors import Interrupted
+
 
 class SignalRequests:
     """SIGINT and SIGTERM ask for a snapshot and a stop; a second SIGINT stops at once.
@@ -26,6 +28,13 @@ class SignalRequests:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def interruption(self, when: str) -> Interrupted:
+        assert self.stop is not None
+        fix = "run the same command with --resume to go on"
+        error = Interrupted(f"stopped by {self.stop.name} {when}", fix=fix)
+        error.exit_status = 128 + self.stop
+        return error
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGHUP:

@@ -25,6 +25,11 @@ class UpdateRule(ABC):
             for _ in range(history_depth)
         ]
 
+    def forget_history(self) -> None:
+        for tensors in self.history:
+            for tensor in tensors:
+                tensor.zero_()
+
     @abstractmethod
     def step(self, rate: float, iteration: int, accumulation: int) -> None:
         """Update the weights. Each `.grad` is the sum over `accumulation` passes, or None.
