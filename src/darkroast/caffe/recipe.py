@@ -56,9 +56,9 @@ class CaffeRecipe(Recipe):
         )
         self.network = self.net.network
         self.feeds = self._feeds()
-        self._require_loss()
+        require_loss(self.net)
         fill_parameters(self.net.params, self.seed)
-        starts = _starting_weights(document, options)
+        starts = starting_weights(document, options.weights)
         for path in starts:
             fine_tune_from(self.net, path)
         self.test_nets = [
@@ -87,14 +87,6 @@ class CaffeRecipe(Recipe):
 
     def _feeds(self) -> list[Feed]:
         return feeds_for(self.net, seed=self.seed)
-
-    def _require_loss(self) -> None:
-        if not self.net.loss_weights:
-            raise DefinitionError(
-                "has no loss in the TRAIN phase, so there is nothing to learn from",
-                file=self.net.path,
-                fix="add a loss layer such as SoftmaxWithLoss, or give a top a loss_weight",
-            )
 
     def _test_net(
         self, choice: NetChoice, options: TrainOptions, starts: Sequence[Path]
@@ -212,11 +204,20 @@ class CaffeRecipe(Recipe):
         return [path for _, path in sorted(found, reverse=True)]
 
 
-def _starting_weights(document: Document, options: TrainOptions) -> list[Path]:
+def require_loss(net: CaffeNet) -> None:
+    if not net.loss_weights:
+        raise DefinitionError(
+            "has no loss in the TRAIN phase, so there is nothing to learn from",
+            file=net.path,
+            fix="add a loss layer such as SoftmaxWithLoss, or give a top a loss_weight",
+        )
+
+
+def starting_weights(document: Document, given: files.StrPath | None) -> list[Path]:
     """As in Caffe, several files may be given with commas, and the later ones win."""
-    if options.weights is not None:
-        whole = files.resolve(options.weights)
-        names = [whole] if whole.exists() else str(options.weights).split(",")
+    if given is not None:
+        whole = files.resolve(given)
+        names = [whole] if whole.exists() else str(given).split(",")
         return [files.locate(name, what="weights file") for name in names]
     line = document.place.line_of("weights")
     listed = [name.strip() for entry in document.message.weights for name in entry.split(",")]

@@ -14,7 +14,7 @@ from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.prototxt import Document, read_prototxt
 from darkroast.formats.caffe.schema import Message
 
-_TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
+TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _mistakes(solver: Message) -> Iterator[tuple[str, str, str]]:
                 cause,
                 f"did you mean {similar}?" if similar else f"use one of {', '.join(known)}",
             )
-    nets = [field for field in _TRAIN_NET_FIELDS if solver.HasField(field)]
+    nets = [field for field in TRAIN_NET_FIELDS if solver.HasField(field)]
     if len(nets) != 1:
         cause = f"has both {' and '.join(nets)}" if nets else "names no net"
         yield (nets or ["net"])[-1], cause, 'give it one line such as net: "train_val.prototxt"'
@@ -101,7 +101,7 @@ def _mistakes(solver: Message) -> Iterator[tuple[str, str, str]]:
 
 
 def train_net(document: Document) -> NetChoice:
-    field = next(field for field in _TRAIN_NET_FIELDS if document.message.HasField(field))
+    field = next(field for field in TRAIN_NET_FIELDS if document.message.HasField(field))
     value = getattr(document.message, field)
     return NetChoice(_net_document(document, field, value), document.message.train_state)
 

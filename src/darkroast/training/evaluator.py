@@ -35,7 +35,7 @@ class Evaluator:
     ) -> None:
         self.evaluation = evaluation
         self._seed = seed
-        self._parts = 1
+        self._parts = evaluation.least_parts
         self._stopped: Callable[[], bool] = _never
         self._source = BatchSource(
             evaluation.feeds,

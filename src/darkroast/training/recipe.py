@@ -79,6 +79,7 @@ class Evaluation(ABC):
     network: Network
     feeds: Sequence[Feed]
     best_by: str | None = None  # a score; its highest value so far earns an `Occasion.BEST`
+    least_parts: int = 1  # that a batch is split into from the start, to fit in memory
 
     @abstractmethod
     def batch_numbers(self, iteration: int) -> range: ...
@@ -105,6 +106,7 @@ class Recipe(ABC):
     folder: Path  # of snapshots, logs and the report
     prefix: str  # every snapshot's stem starts with it and an underscore
     first_iteration: int = 0
+    least_parts: int = 1  # that a batch is split into from the start, to fit in memory
     # Whether `restore` can bring back all weights and history. If not, STEM.resume holds them.
     originals_hold_history: bool = True
     # A loss that is capped shows divergence by staying near the cap, not by overflowing.

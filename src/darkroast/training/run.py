@@ -73,6 +73,7 @@ class Run:
             )
             for_training = exchange.join(self.progress, self.quarantine)
             recipe.seed = seed = self.progress.seed
+            self.progress.parts = max(self.progress.parts, recipe.least_parts)
             device, timeout = recipe.network.device, options.read_timeout
             workers = default_workers(device) if options.workers is None else options.workers
             self._source = BatchSource(

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from darkroast.amounts import byte_size
 from darkroast.cli import options as shared
 from darkroast.errors import printable
 from darkroast.report.terminal import progress
-from darkroast.report.wording import byte_size
 
 if TYPE_CHECKING:
     from darkroast.doctor.examination import DeviceReport

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darkroast import files, notices
-from darkroast.darknet.net import INPUT, TRUTH, read_net
+from darkroast.darknet.net import INPUT, TRUTH, DarknetNet, read_net
 from darkroast.darknet.storage import load_weights, save_weights
 from darkroast.darknet.training.evaluation import feed_of, make_validation, mean_loss
 from darkroast.darknet.training.learning import Learning, MovingAverage
@@ -19,6 +19,7 @@ from darkroast.darknet.training.mistakes import training_mistakes
 from darkroast.darknet.training.sets import DataSets
 from darkroast.data.dataset import Feed
 from darkroast.errors import TrainingError, UnreadableFile, raise_all
+from darkroast.formats.darknet.data_file import DataFile
 from darkroast.formats.darknet.weights import Header
 from darkroast.inference.drawing import contact_sheet, draw_box
 from darkroast.inference.names import class_name
@@ -57,9 +58,8 @@ class DarknetRecipe(Recipe):
         self.sets = DataSets(net, options.data)
         data, dataset = self.sets.file, self.sets.training()
         self.feeds = [Feed(dataset, settings.mini_batch, shuffle=True)]
-        self.evaluations = self._validation()
-        backup = files.resolve(data.written("backup") or "backup", data.path)
-        self.folder = backup if options.out is None else Path(options.out)
+        self.evaluations = validations_of(self.sets)
+        self.folder = backup_folder(data, options.out)
 
         if options.weights is None:
             net.initialise(self.seed)
@@ -71,42 +71,14 @@ class DarknetRecipe(Recipe):
 
         epochs = _VALIDATE_EVERY_EPOCHS * len(dataset) // settings.images_per_update
         self._validate_every = max(epochs, _VALIDATE_AT_MOST_EVERY)
-        self._number_every = data.save_every or (1000 if settings.max_batches < 10000 else 10000)
+        self._number_every = numbered_every(net, data)
         self._save_last_every = data.save_last_every or 100
-
-    def _validation(self) -> list[Evaluation]:
-        """Darknet trains without its `valid` list, so many .data files name one that is absent."""
-        try:
-            validation = make_validation(self.sets)
-        except UnreadableFile as error:
-            cause = f"{error.cause}, so training will not validate"
-            notices.warn(cause, file=error.file, line=error.line, fix=error.fix)
-            return []
-        if not len(dataset := validation.feeds[0].dataset):
-            notices.warn("holds no images, so training will not validate", file=dataset.source)
-            return []
-        return [validation]
 
     def _start_from(self, weights: Path, clear: bool) -> None:
         loaded = load_weights(self.net, weights, seed=self.seed, partial=True)
-        if clear or not loaded.whole:
-            return
-        self.first_iteration = first = self._iteration_of(loaded.header)
-        last, stop = self.net.settings.max_batches, self.schedule.max_iter
-        if first and first >= stop:
-            limit = f"max_batches={last}" if 0 < last <= first else f"--max-iter {stop}"
-            raise TrainingError(
-                f"these weights have seen {loaded.header.seen:,} images, which is iteration "
-                f"{first:,}: already at or past {limit}, so nothing is left to train",
-                file=weights,
-                fix="add --clear to fine-tune them from iteration 0, or raise the limit",
-            )
-        if first:
-            cause = f"training goes on from their iteration {first:,}; --clear starts at 0"
-            notices.inform(cause, file=weights)
-
-    def _iteration_of(self, header: Header) -> int:
-        return header.seen // self.net.settings.images_per_update
+        if loaded.whole and not clear:
+            stop = self.schedule.max_iter
+            self.first_iteration = first_iteration(self.net, weights, loaded.header, stop)
 
     def forward(self, batch: Batch) -> Outcome:
         net = self.net
@@ -148,7 +120,7 @@ class DarknetRecipe(Recipe):
         save_weights(self.net, stream, Header(seen=iteration * self.net.settings.images_per_update))
 
     def restore(self, path: Path) -> int:
-        return self._iteration_of(load_weights(self.net, path, seed=self.seed).header)
+        return _iteration_of(self.net, load_weights(self.net, path, seed=self.seed).header)
 
     def original_snapshots(self) -> list[Path]:
         def is_ours(path: Path) -> bool:
@@ -176,3 +148,49 @@ class DarknetRecipe(Recipe):
                 draw_box(picture, (0, 0, width, height), label, class_name(self.sets.names, label))
             pictures.append(picture)
         return contact_sheet(pictures)
+
+
+def validations_of(sets: DataSets) -> list[Evaluation]:
+    """Darknet trains without its `valid` list, so many .data files name one that is absent."""
+    try:
+        validation = make_validation(sets)
+    except UnreadableFile as error:
+        cause = f"{error.cause}, so training will not validate"
+        notices.warn(cause, file=error.file, line=error.line, fix=error.fix)
+        return []
+    if not len(dataset := validation.feeds[0].dataset):
+        notices.warn("holds no images, so training will not validate", file=dataset.source)
+        return []
+    return [validation]
+
+
+def backup_folder(data: DataFile, out: files.StrPath | None) -> Path:
+    return (
+        files.resolve(data.written("backup") or "backup", data.path) if out is None else Path(out)
+    )
+
+
+def numbered_every(net: DarknetNet, data: DataFile) -> int:
+    """Return the iterations between the snapshots that have a number."""
+    return data.save_every or (1000 if net.settings.max_batches < 10000 else 10000)
+
+
+def first_iteration(net: DarknetNet, weights: Path, header: Header, stop: int) -> int:
+    """Return where training goes on from whole weights. It must come before `stop`."""
+    first, last = _iteration_of(net, header), net.settings.max_batches
+    if first and first >= stop:
+        limit = f"max_batches={last}" if 0 < last <= first else f"--max-iter {stop}"
+        raise TrainingError(
+            f"these weights have seen {header.seen:,} images, which is iteration "
+            f"{first:,}: already at or past {limit}, so nothing is left to train",
+            file=weights,
+            fix="add --clear to fine-tune them from iteration 0, or raise the limit",
+        )
+    if first:
+        cause = f"training goes on from their iteration {first:,}; --clear starts at 0"
+        notices.inform(cause, file=weights)
+    return first
+
+
+def _iteration_of(net: DarknetNet, header: Header) -> int:
+    return header.seen // net.settings.images_per_update
