@@ -9,6 +9,7 @@ import torch
 import darkroast
 from darkroast.caffe.examples import example_nets
 from darkroast.caffe.layer import LAYERS, FedLayer
+from darkroast.caffe.layers.python import Python
 from darkroast.caffe.weights import caffemodel_of
 from darkroast.graph.devices import faithful_arithmetic
 from tests.support.caffe import assert_agrees
@@ -32,7 +33,9 @@ def recorded(example):
 
 def test_every_layer_that_computes_has_an_example():
     assert not [
-        k for k, cls in LAYERS.items() if not cls.examples and not issubclass(cls, FedLayer)
+        k
+        for k, cls in LAYERS.items()
+        if not cls.examples and not issubclass(cls, FedLayer | Python)
     ]
 
 

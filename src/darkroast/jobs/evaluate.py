@@ -1,6 +1,7 @@
 """Score a model on its test data."""
 
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from darkroast import notices
@@ -17,7 +18,7 @@ from darkroast.graph.devices import (
 from darkroast.training.batches import default_workers
 from darkroast.training.evaluator import Evaluator
 from darkroast.training.options import EvaluateOptions
-from darkroast.training.recipe import Scores
+from darkroast.training.recipe import Evaluation, Scores
 
 
 def evaluate(definition: StrPath, weights: StrPath, **options: Any) -> Scores:
@@ -29,6 +30,12 @@ def evaluate(definition: StrPath, weights: StrPath, **options: Any) -> Scores:
     frontend, path = frontend_for(definition)
     device = choose_device(chosen.device)
     evaluation = frontend.evaluation(path, locate_weights(weights), chosen, device)
+    return run_evaluation(evaluation, chosen, path)
+
+
+def run_evaluation(evaluation: Evaluation, chosen: EvaluateOptions, path: Path) -> Scores:
+    """`path` is the definition, which messages name."""
+    device = evaluation.network.device
     quarantine = Quarantine(max_bad=chosen.max_bad, strict=chosen.strict)
     workers = default_workers(device) if chosen.workers is None else chosen.workers
     keep_freed_memory()

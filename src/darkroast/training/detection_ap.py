@@ -1,6 +1,7 @@
 """Average precision, by Pascal VOC's rules, which Darknet and Caffe's detectors follow."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,13 @@ from darkroast.ops.boxes import area, intersection, pairwise_iou
 from darkroast.training.recipe import Scores
 
 
+class Tally(NamedTuple):
+    true: NDArray[np.int64]  # findings, by class
+    false: NDArray[np.int64]
+    truths: int
+    mean_overlap: float  # in which a false finding counts as 0
+
+
 class AveragePrecision:
     """Give it each image's findings and truths, both in pixels, then ask for the scores.
 
@@ -23,22 +31,25 @@ class AveragePrecision:
     def __init__(self, classes: int, overlap: float = 0.5, *, plus_one: bool = False) -> None:
         self._overlap, self._plus_one = overlap, plus_one
         self._truths = np.zeros(classes, np.int64)
-        self._rows = [np.zeros((0, 3))]  # class, score, and whether it is true
+        self._rows = [np.zeros((0, 4))]  # class, score, whether it is true, and if so its overlap
 
     def add(self, found: Found, truth: Objects) -> None:
         self._truths += np.bincount(truth.classes[truth.ordinary], minlength=len(self._truths))
         found = found.take(found.scores.argsort(descending=True, stable=True))
         boxes, classes = found.boxes.cpu(), found.classes.cpu().numpy()
         true, counted = np.zeros(len(classes), bool), np.ones(len(classes), bool)
+        best = np.zeros(len(classes))
         if len(truth):
             overlaps = self._overlaps(boxes, truth) * (classes[:, None] == truth.classes)
             ordinary = overlaps * truth.ordinary
-            matched = np.flatnonzero(ordinary.max(1) > self._overlap)
+            best = ordinary.max(1)
+            matched = np.flatnonzero(best > self._overlap)
             _, first = np.unique(ordinary[matched].argmax(1), return_index=True)
             true[matched[first]] = True
             counted = overlaps.max(1) <= self._overlap
             counted[matched] = True
-        self._rows.append(np.column_stack([classes, found.scores.cpu().numpy(), true])[counted])
+        columns = [classes, found.scores.cpu().numpy(), true, best * true]
+        self._rows.append(np.column_stack(columns)[counted])
 
     def _overlaps(self, boxes: torch.Tensor, truth: Objects) -> NDArray[np.float32]:
         others, plus_one = torch.from_numpy(truth.boxes), self._plus_one
@@ -58,11 +69,20 @@ class AveragePrecision:
         ranked = np.split(rows[:, 2], ends)
         return [_area(*pair, points) for pair in zip(ranked, self._truths.tolist(), strict=True)]
 
+    def tally(self, threshold: float) -> Tally:
+        """Count the findings that score over a threshold."""
+        rows = np.concatenate(self._rows)
+        rows = rows[rows[:, 1] > threshold]
+        true, false = (
+            np.bincount(rows[rows[:, 2] == wanted, 0].astype(int), minlength=len(self._truths))
+            for wanted in (1, 0)
+        )
+        return Tally(true, false, int(self._truths.sum()), rows[:, 3].sum() / max(len(rows), 1))
+
     def at_threshold(self, threshold: float) -> Scores:
         """Return precision, recall and F1 of the findings that score over a threshold."""
-        rows = np.concatenate(self._rows)
-        true = rows[rows[:, 1] > threshold, 2]
-        hits, found, wanted = float(true.sum()), len(true), int(self._truths.sum())
+        true, false, wanted, _ = self.tally(threshold)
+        hits, found = float(true.sum()), int((true + false).sum())
         return {
             "precision": hits / max(found, 1),
             "recall": hits / max(wanted, 1),

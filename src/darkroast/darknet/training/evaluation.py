@@ -29,7 +29,7 @@ from darkroast.training.recipe import Batch, Evaluation, Scores
 
 _LARGEST_BATCH = 8
 # The least score, and NMS's overlap: of `detector map`, and of `detector valid` for COCO.
-_FOR_MAP, _FOR_COCO = (0.005, NMS_THRESHOLD), (0.001, 0.6)
+_FOR_MAP, FOR_COCO = (0.005, NMS_THRESHOLD), (0.001, 0.6)
 
 
 def feed_of(batch: Batch) -> dict[str, Tensor]:
@@ -86,6 +86,7 @@ class DetectorValidation(Validation):
     best_by = "map"
     overlap = 0.5  # with a truth, that makes a finding true
     points = 0  # of recall to sample AP at; 0 takes the whole area
+    precision: AveragePrecision  # of the latest pass
 
     def __init__(self, sets: DataSets, size: Size | None, batches: int | None, coco: bool) -> None:
         super().__init__(sets, size, batches)
@@ -97,9 +98,10 @@ class DetectorValidation(Validation):
 
     def measure(self, batches: Iterable[Batch]) -> Scores:
         precision, coco = AveragePrecision(self._classes, self.overlap), CocoMetrics(self._classes)
+        self.precision = precision
         meters = [(precision.add, DetectionTask(self.net, self.fitting, (), *_FOR_MAP))]
         if self._coco:
-            meters.append((coco.add, DetectionTask(self.net, self.fitting, (), *_FOR_COCO)))
+            meters.append((coco.add, DetectionTask(self.net, self.fitting, (), *FOR_COCO)))
         for batch, blobs in self.run(batches, list(self.net.detectors)):
             sizes = [(width, height) for width, height in batch.tensors["size"].tolist()]
             truths = [_objects(rows) for rows in batch.tensors["objects"].cpu().numpy()]

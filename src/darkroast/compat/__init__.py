@@ -1,0 +1,1 @@
+"""The originals' command lines: their arguments as typed, and output that scripts parse."""

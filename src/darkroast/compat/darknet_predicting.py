@@ -1,0 +1,188 @@
+"""`darknet detect`, `detector test`, `detector demo` and `classifier predict`."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from darkroast import files, notices
+from darkroast.compat.flags import Arguments
+from darkroast.darknet.tasks import ClassificationTask, DetectionTask
+from darkroast.errors import BadSample, UsageError, printable
+from darkroast.formats.darknet.data_file import read_data_file
+from darkroast.formats.images import encode_image
+from darkroast.inference.drawing import draw
+from darkroast.inference.engine import TorchEngine
+from darkroast.inference.inputs import Prepared, Preparer
+from darkroast.inference.predictor import predict_batch
+from darkroast.inference.results import Detection, Prediction
+from darkroast.inference.task import PredictOptions
+from darkroast.inference.video import VideoWriter, read_frames
+from darkroast.model import load
+
+_DETECT_DATA, _DETECT_THRESHOLD = Path("cfg/coco.data"), 0.24
+_HIDDEN = "dont_show"  # the start of a class name that Darknet leaves out
+
+
+class _Predictor:
+    """One picture at a time, since a program at the other end of a pipe waits for each answer."""
+
+    def __init__(
+        self, cfg: str, weights: str, device: torch.device, kind: type, **options: Any
+    ) -> None:
+        model = load(cfg, weights, device=device)
+        self.task = model.loaded.task(PredictOptions(**options))
+        if not isinstance(self.task, kind):
+            wanted = "detector" if kind is DetectionTask else "classifier"
+            raise UsageError(f"is not a {wanted}", file=cfg, fix="use `darkroast predict`")
+        self.prepare = Preparer(self.task.prepare, keep_pixels=True)
+        self._engine = TorchEngine(model.network)
+
+    def __call__(self, picture: Prepared) -> Prediction:
+        return predict_batch(self.task, self._engine, [picture])[0]
+
+    def each_image(self, name: str | None) -> Iterator[tuple[str, Prepared | None, Prediction]]:
+        """Take the named image, or else those on stdin, of which a bad one is only reported."""
+        for typed in _names_on_stdin() if name is None else [name]:
+            try:
+                picture = self.prepare(files.resolve(typed))
+            except BadSample as error:
+                if name is not None:
+                    raise
+                notices.warn(error.cause, file=typed)
+                yield typed, None, Prediction()
+                continue
+            began = time.perf_counter()
+            prediction = self(picture)
+            took = 1000 * (time.perf_counter() - began)
+            print(f"{printable(typed)}: Predicted in {took:f} milli-seconds.")
+            yield typed, picture, prediction
+
+
+def _names_on_stdin() -> Iterator[str]:
+    while True:
+        print("Enter Image Path: ", end="", flush=True)
+        name = ""
+        while not name:
+            if not (line := sys.stdin.readline()):
+                return
+            name = line.removeprefix("\ufeff").strip()
+        yield name
+
+
+def detect(flags: Arguments, device: torch.device) -> None:
+    cfg, weights, image = flags.take("CFG WEIGHTS [IMAGE]")
+    flags.given.setdefault("thresh", _DETECT_THRESHOLD)
+    data = _DETECT_DATA if _DETECT_DATA.is_file() else None
+    _detect_images(flags, _detector(flags, data, cfg, weights, device), image)
+
+
+def test_detector(flags: Arguments, device: torch.device) -> None:
+    data, cfg, weights, image = flags.take("DATA CFG WEIGHTS [IMAGE]")
+    _detect_images(flags, _detector(flags, data, cfg, weights, device), image)
+
+
+def _detector(
+    flags: Arguments, data: files.StrPath | None, cfg: str, weights: str, device: torch.device
+) -> _Predictor:
+    options = {"data": data, "threshold": flags["thresh"], "letterbox": flags["letter_box"] or None}
+    return _Predictor(cfg, weights, device, DetectionTask, **options)
+
+
+def _detect_images(flags: Arguments, detector: _Predictor, image: str | None) -> None:
+    with_boxes, out, save_labels = flags["ext_output"], flags["out"], flags["save_labels"]
+    flags.name_unhonoured()
+    frames: list[dict[str, Any]] = []
+    try:
+        for name, picture, prediction in detector.each_image(image):
+            found = _shown(prediction)
+            objects = [_as_json(each, picture.size) for each in found] if picture else []
+            frames.append({"frame_id": len(frames) + 1, "filename": name, "objects": objects})
+            if picture is None or picture.pixels is None:
+                continue
+            for each in found:
+                print(_line(each, with_boxes))
+            with files.atomic_write("predictions.jpg") as stream:
+                stream.write(encode_image(draw(picture.pixels, prediction), "jpg"))
+            if save_labels:
+                _save_labels(Path(picture.name).with_suffix(".txt"), found, picture.size)
+    finally:
+        if out and (frames or image is None):  # what was done before a Ctrl-C is kept
+            files.write_text(out, json.dumps(frames, indent=1, ensure_ascii=False))
+
+
+def _shown(prediction: Prediction) -> list[Detection]:
+    """From left to right; the classes of one box follow each other, the best first."""
+    found = (each for each in prediction.detections or () if not each.name.startswith(_HIDDEN))
+    return sorted(found, key=lambda each: (each.box, -each.confidence))
+
+
+def _line(found: Detection, with_box: bool) -> str:
+    left, top, width, height = found.box
+    box = (
+        f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {width:4.0f}   height: {height:4.0f})"
+    )
+    return f"{printable(found.name)}: {100 * found.confidence:.0f}%" + box * with_box
+
+
+def _fractions(found: Detection, size: tuple[int, int]) -> dict[str, float]:
+    left, top, width, height = found.box
+    return {
+        "center_x": (left + width / 2) / size[0],
+        "center_y": (top + height / 2) / size[1],
+        "width": width / size[0],
+        "height": height / size[1],
+    }
+
+
+def _as_json(found: Detection, size: tuple[int, int]) -> dict[str, Any]:
+    return {
+        "class_id": found.class_id,
+        "name": found.name,
+        "relative_coordinates": {k: round(v, 6) for k, v in _fractions(found, size).items()},
+        "confidence": round(found.confidence, 6),
+    }
+
+
+def _save_labels(path: Path, found: Sequence[Detection], size: tuple[int, int]) -> None:
+    best_of_each_box = {each.box: each for each in reversed(found)}.values()
+    rows = (
+        [str(each.class_id), *(f"{value:.4f}" for value in _fractions(each, size).values())]
+        for each in best_of_each_box
+    )
+    files.write_text(path, "".join(" ".join(row) + "\n" for row in rows))
+
+
+def demo(flags: Arguments, device: torch.device) -> None:
+    data, cfg, weights, video = flags.take("DATA CFG WEIGHTS VIDEO")
+    detector = _detector(flags, data, cfg, weights, device)
+    with_boxes, out = flags["ext_output"], flags["out_filename"]
+    flags.name_unhonoured()
+    if out and Path(out).suffix.lower() != ".mp4":
+        notices.warn("will hold an MP4 video, whatever its name says", file=out)
+    writer = None
+    with ExitStack() as stack:
+        for pixels, rate in read_frames(files.locate(video, what="video")):
+            picture = detector.prepare.from_pixels(video, pixels)
+            prediction = detector(picture)
+            print("Objects:\n", *(_line(each, with_boxes) for each in _shown(prediction)), sep="\n")
+            if out and writer is None:
+                writer = VideoWriter(Path(out), rate, picture.size)
+                stack.callback(writer.close)
+            if writer is not None:
+                writer.write(draw(pixels, prediction))
+
+
+def classify(flags: Arguments, device: torch.device) -> None:
+    data, cfg, weights, image = flags.take("DATA CFG WEIGHTS [IMAGE]")
+    top = flags.at_least("t", 0) or read_data_file(data).top or 1
+    flags.name_unhonoured()
+    classifier = _Predictor(cfg, weights, device, ClassificationTask, data=data, top=top)
+    for _, _, prediction in classifier.each_image(image):
+        for score in prediction.classes or ():
+            print(f"{printable(score.name)}: {score.confidence:f}")
