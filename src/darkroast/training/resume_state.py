@@ -58,9 +58,8 @@ def read_state(path: Path, *, with_tensors: bool = True) -> tuple[ResumeState, T
     try:
         with safe_open(path, "numpy") as stored:
             metadata = stored.metadata() or {}
-            tensors = (
-                {name: stored.get_tensor(name) for name in stored.keys()} if with_tensors else {}
-            )
+            names = stored.keys() if with_tensors else []
+            tensors = {name: stored.get_tensor(name) for name in names}
         if metadata["format"] == FORMAT and int(metadata["version"]) > VERSION:
             cause = f"has version {metadata['version']}, but this darkroast reads up to {VERSION}"
             raise FormatError(cause, file=path, fix="upgrade darkroast")
