@@ -4,9 +4,11 @@ import ctypes
 import os
 import signal
 import time
+from contextlib import suppress
 
 import numpy as np
 
+from darkroast.caffe.records.sources import DatabaseSource
 from darkroast.data.dataset import Dataset
 from darkroast.data.worker import still_working
 from darkroast.errors import BadSample
@@ -35,6 +37,14 @@ def slowly(seconds):
         time.sleep(seconds / 100)
         still_working()
     return "done"
+
+
+def read_whole_database(_, path):
+    source = DatabaseSource(path)
+    for index in range(len(source)):
+        source.name(index)
+        with suppress(BadSample):
+            source.read(index)
 
 
 class Numbers(Dataset):

@@ -1,18 +1,17 @@
 """Record what real Caffe makes of a few small images.
 
-Usage: python -m tests.data.record_caffe FOLDER, where FOLDER holds Caffe's tools and its python.
+Usage: CAFFE_BIN=FOLDER python -m tests.data.record_caffe
 """
 
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tests.support import images
+from tests.support.caffe import run_caffe
 
 RECORDED = Path(__file__).parent / "recorded"
 CONVERSIONS = {  # convert_imageset's flags, and darkroast's
@@ -37,11 +36,8 @@ numpy.savez(sys.argv[2], **net.forward())
 """
 
 
-def record(tools):
-    def run(tool, *arguments):
-        environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-        subprocess.run([tools / tool, *arguments], cwd=RECORDED, env=environment, check=True)
-
+def record():
+    run = partial(run_caffe, cwd=RECORDED)
     shutil.rmtree(RECORDED, ignore_errors=True)
     RECORDED.mkdir()
     names = ["0.png", "1.png", "2.jpg", "3.jpg"]
@@ -65,4 +61,4 @@ def record(tools):
 
 
 if __name__ == "__main__":
-    record(Path(sys.argv[1]).absolute())
+    record()

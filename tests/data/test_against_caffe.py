@@ -1,7 +1,5 @@
 """Against the files that record_caffe.py made with Caffe 1.0."""
 
-import shutil
-import subprocess
 from importlib.util import find_spec
 
 import numpy as np
@@ -14,6 +12,7 @@ from darkroast.formats.caffe.blobs import read_binaryproto
 from darkroast.formats.caffe.checksum import seal
 from darkroast.formats.caffe.datum import decode_datum
 from tests.data.record_caffe import CONVERSIONS, LAYERS, RECORDED
+from tests.support.caffe import needs_caffe, run_caffe
 from tests.support.commands import darkroast
 from tests.support.datasets import load, stored_records
 
@@ -45,12 +44,11 @@ def test_a_data_layer_gives_caffes_batch(name):
         assert np.array_equal(batch.arrays[top], expected)
 
 
-@pytest.mark.skipif(not shutil.which("compute_image_mean"), reason="needs Caffe's tools on PATH")
+@needs_caffe
 @pytest.mark.parametrize("flags", [[], ["--encoded"], ["--backend", "leveldb"]], ids=str)
 def test_real_caffe_reads_our_database(flags, tmp_path):
     convert(tmp_path / "db", *flags)
     backend = "leveldb" if "leveldb" in flags else "lmdb"
-    command = ["compute_image_mean", f"--backend={backend}", tmp_path / "db", tmp_path / "mean"]
-    subprocess.run(command, check=True)
+    run_caffe("compute_image_mean", f"--backend={backend}", tmp_path / "db", tmp_path / "mean")
     records = [decode_datum(value).values for value in stored_records(RECORDED / "raw").values()]
     assert np.array_equal(read_binaryproto(tmp_path / "mean")[0], np.mean(records, 0))

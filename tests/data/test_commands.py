@@ -10,6 +10,7 @@ import pytest
 from darkroast.formats.caffe.blobs import read_binaryproto
 from darkroast.formats.caffe.datum import decode_datum, encode_datum, parse_record
 from darkroast.formats.caffe.image_list import read_image_list
+from tests.darknet.support import write_squares
 from tests.support import images
 from tests.support.commands import COMMAND, darkroast
 from tests.support.datasets import (
@@ -166,6 +167,24 @@ def test_scan_finds_silent_damage_and_overlap_between_a_database_and_files(tmp_p
     finished = darkroast("data", "scan", tmp_path / "db", "--against", listed)
     assert f"bad: {key_of(4)}: fails its checksum" in finished.stdout
     assert "in both: 5" in finished.stdout
+
+
+def test_scan_counts_boxes_and_cleans_a_detectors_list(tmp_path):
+    data_file = write_squares(tmp_path, count=6)
+    (tmp_path / "images/1_blue.txt").write_text("1 40 30 10 10\n")
+    (tmp_path / "images/2_red.txt").write_text("0 .5 .5 .1 .1\n" * 5)
+    (tmp_path / "valid.txt").write_text("images/0_red.png\n")
+    data_file.write_text(data_file.read_text().replace("valid = train", "valid = valid"))
+    result = data("scan", data_file, "--clean", tmp_path / "clean.txt").json()
+    assert [(c["name"], c["count"]) for c in result["classes"]] == [("red", 7), ("blue", 2)]
+    assert "in pixels" in result["bad"][0]["reason"]
+    assert result["overlap"] == 1
+    listed = (tmp_path / "train.txt").read_text()
+    assert (tmp_path / "clean.txt").read_text() == listed.replace("images/1_blue.png\n", "")
+    for source in ("train.txt", "images"):
+        assert [c["count"] for c in data("scan", tmp_path / source).json()["classes"]] == [7, 2]
+    data_file.write_text("train = train.txt\nlabels = squares.names\n")  # a classifier's
+    assert [c["count"] for c in data("scan", data_file).json()["classes"]] == [3, 3]
 
 
 def test_names_stay_text_on_the_terminal(tmp_path):

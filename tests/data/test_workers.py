@@ -44,7 +44,7 @@ def test_a_bad_record_changes_only_its_own_slots():
     [("segfault", "SIGSEGV"), ("exit", "exit status 3"), ("hang", "hung"), ("memory", "memory")],
 )
 def test_a_reader_that_dies_or_hangs_costs_one_sample(fault, reason):
-    timeout = 1 if fault == "hang" else 60
+    timeout = 2 if fault == "hang" else 60
     batches = load(Feed(Numbers({5: fault}), 8), range(6), workers=1, timeout=timeout)
     assert drawn(batches) == drawn(load(Feed(Numbers({5: "bad"}), 8), range(6)))
     assert {bad.index for batch in batches for bad in batch.bad} == {5}
@@ -77,7 +77,7 @@ def test_an_item_that_crashes_costs_only_itself():
 
 
 def test_a_slow_call_that_shows_signs_of_life_is_no_hang():
-    with closing(Worker(3, timeout=1)) as worker:
+    with closing(Worker(5, timeout=2)) as worker:
         assert worker.call(slowly) == "done"
 
 

@@ -1,5 +1,6 @@
 """Opening a database without letting it crash this process."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from darkroast.data.pool import run_isolated
@@ -9,8 +10,11 @@ from darkroast.formats.databases import DamagedDatabase, Database
 
 def open_database(path: Path) -> Database:
     """Return a handle whose length is known. Its records are for workers to read."""
+    database = Database(path, still_working)
+    with suppress(WorkerLost):  # the first child may have been killed from outside
+        return run_isolated(_counted, database)
     try:
-        return run_isolated(_counted, Database(path, still_working))
+        return run_isolated(_counted, database)
     except WorkerLost as lost:
         raise DamagedDatabase.at(path, lost.cause) from lost
 

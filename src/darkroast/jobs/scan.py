@@ -16,7 +16,8 @@ from darkroast.data.sweep import sweep
 from darkroast.data.worker import DEFAULT_TIMEOUT
 from darkroast.errors import UsageError
 from darkroast.formats.caffe.datum import spell_shape
-from darkroast.jobs.scan_subjects import Finding, Subject, open_subjects
+from darkroast.jobs.data_sources import is_database, open_images
+from darkroast.jobs.scan_subjects import Finding, ImageFiles, StoredRecords, Subject
 
 EXAMPLES = 100  # of duplicates, and of overlaps
 _CHUNK = 128
@@ -96,9 +97,9 @@ def scan(
 
     `clean` gets a list of the good records; `drop_duplicates` leaves out repeats and overlaps too.
     """
-    subject, *others = open_subjects(source, root, classes, class_names)
+    subject, *others = _open(source, root, classes, class_names)
     if against is not None:
-        others = open_subjects(against, root, classes, class_names)
+        others = _open(against, root, classes, class_names)
     if clean is not None:
         _check_clean(Path(clean), subject, others)
     result, digests = _read_all(subject, workers, timeout, progress)
@@ -117,10 +118,26 @@ def scan(
     return result
 
 
+def _open(
+    source: files.StrPath, root: files.StrPath | None, classes: int | None, names: Sequence[str]
+) -> list[Subject]:
+    """Return the data set, and its test set if it names one."""
+    path = files.locate(source, what="list, folder or database")
+    if is_database(path):
+        return [StoredRecords(path, classes, names)]
+    from darkroast.jobs import scan_darknet  # loads OpenCV, which workers may not need
+
+    if path.suffix == ".data":
+        return scan_darknet.subjects_of_data_file(path, classes, names)
+    if boxes := scan_darknet.boxes_in(path, classes, names):
+        return [boxes]
+    return [ImageFiles(open_images(path, root, names), classes, names, rooted=bool(root))]
+
+
 def _check_clean(clean: Path, subject: Subject, others: Sequence[Subject]) -> None:
     if not subject.is_listable:
         raise UsageError(
-            "is a database, so there is no list to clean",
+            "is no list or folder, so there is no list to clean",
             file=subject.source,
             fix="leave out --clean: training skips the bad records",
         )

@@ -1,7 +1,6 @@
 """The kinds of data set that `data scan` reads, each as training would read it."""
 
 import hashlib
-import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from darkroast.formats.caffe.class_folders import ClassFolders
 from darkroast.formats.caffe.datum import decode_datum, to_planes
 from darkroast.formats.caffe.image_list import ImageList, LabelledImages
 from darkroast.inference.names import read_names
-from darkroast.jobs.data_sources import NAMES_FILE, is_database, open_images
+from darkroast.jobs.data_sources import NAMES_FILE
 
 
 class Finding(NamedTuple):
@@ -51,8 +50,13 @@ class Subject(Catalog):
         return list(map(self.name, indices))
 
     def line(self, index: int, clean: Path) -> str:
-        """Return the record's line for the list `clean`."""
-        return os.path.abspath(self.name(index))  # noqa: PTH100 (links stay as they are)
+        """Return the record's line for the list `clean`, if the subject `is_listable`."""
+        return self.name(index)
+
+    @staticmethod
+    def name_for(clean: Path, name: str, image: Path) -> str:
+        """A name stays as it was, unless the new list would lead elsewhere with it."""
+        return name if files.resolve(name, clean) == image else str(image.absolute())
 
     def _checked(self, label: float) -> tuple[float]:
         if self._classes:
@@ -60,28 +64,12 @@ class Subject(Catalog):
         return (label,)
 
 
-def open_subjects(
-    source: files.StrPath,
-    root: files.StrPath | None,
-    classes: int | None,
-    class_names: Sequence[str],
-) -> list[Subject]:
-    """Return the data set, and its test set if it names one."""
-    path = files.locate(source, what="list, folder or database")
-    if is_database(path):
-        if not class_names and (path / NAMES_FILE).is_file():
-            class_names = read_names(path / NAMES_FILE)
-        return [_Records(path, classes, class_names)]
-    entries = open_images(path, root, class_names)
-    if isinstance(entries, ClassFolders):
-        class_names = entries.classes
-    return [_ImageFiles(entries, classes, class_names, rooted=bool(root))]
-
-
-class _Records(Subject):
+class StoredRecords(Subject):
     is_listable = False
 
     def __init__(self, path: Path, classes: int | None, class_names: Sequence[str]) -> None:
+        if not class_names and (path / NAMES_FILE).is_file():
+            class_names = read_names(path / NAMES_FILE)
         super().__init__(path, classes, class_names)
         self._database = open_database(path)
 
@@ -99,7 +87,7 @@ class _Records(Subject):
         return Finding.of(datum.values, self._checked(datum.label))
 
 
-class _ImageFiles(Subject):
+class ImageFiles(Subject):
     def __init__(
         self,
         entries: LabelledImages,
@@ -108,6 +96,8 @@ class _ImageFiles(Subject):
         *,
         rooted: bool,
     ) -> None:
+        if isinstance(entries, ClassFolders):
+            class_names = entries.classes
         super().__init__(entries.file, classes, class_names)
         self._entries = entries
         self._rooted = rooted
@@ -124,9 +114,7 @@ class _ImageFiles(Subject):
         return Finding.of(to_planes(images.read_image(self._entries.path(index))), labels)
 
     def line(self, index: int, clean: Path) -> str:
-        """A name stays as it was, unless the new list would lead elsewhere with it."""
         name = self._entries.name(index)
-        keeps_root = self._rooted and isinstance(self._entries, ImageList)
-        if not keeps_root and files.resolve(name, clean) != self._entries.path(index):
-            name = super().line(index, clean)
+        if not (self._rooted and isinstance(self._entries, ImageList)):
+            name = self.name_for(clean, name, self._entries.path(index))
         return f"{name} {self._entries.label(index)}" if self._labelled else name

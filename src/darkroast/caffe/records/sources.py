@@ -21,7 +21,7 @@ Shape = tuple[int, ...]
 
 _SHAPES_COMPARED = 9
 _RECORDS_TRIED = 64  # from the start, then as many spread over the rest
-_CRASHES_BORNE = 8
+_CRASHES_BORNE = 4
 _LUMA = np.array([0.114, 0.587, 0.299], np.float32)  # of blue, green and red
 
 
@@ -96,11 +96,14 @@ Source = TypeVar("Source", bound=DatumSource)
 def survey(source: Source) -> tuple[Source, list[Shape]]:
     """Count the records and read a few, in a child. Return their shapes, the commonest first."""
     fatal: dict[int, str] = {}
+    suspects: set[int | None] = set()
     while True:
         try:
             return run_isolated(_survey, source, fatal)
         except WorkerLost as lost:
-            if lost.item is not None and lost.item not in fatal and len(fatal) < _CRASHES_BORNE:
+            if lost.item not in suspects:  # once may be a kill from outside
+                suspects.add(lost.item)
+            elif lost.item is not None and lost.item not in fatal and len(fatal) < _CRASHES_BORNE:
                 fatal[lost.item] = lost.cause
             elif isinstance(source, DatabaseSource):
                 raise DamagedDatabase.at(source.source, lost.cause) from lost

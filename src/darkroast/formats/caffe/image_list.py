@@ -74,7 +74,8 @@ class ImageList(LabelledImages):
         return name[1:-1] if len(name) > 2 and name[0] == name[-1] == '"' else name
 
     def path(self, index: int) -> Path:
-        return files.resolve(self._root + self.name(index), self.file)
+        name = self.name(index).encode("utf-8", "surrogateescape")  # whatever the locale
+        return files.resolve(self._root + os.fsdecode(name), self.file)
 
     def has_labels(self) -> bool:
         return any(_split(self.line(index))[1] for index in range(min(len(self), _LINES_SAMPLED)))

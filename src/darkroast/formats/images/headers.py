@@ -10,6 +10,8 @@ from darkroast.errors import DamagedImage
 from darkroast.formats.images import exif, jpeg, png
 from darkroast.formats.images.signatures import explain_non_image, format_of
 
+_ANY_FILES_PIXELS = 2**24
+_PIXELS_PER_BYTE = 10_000  # of a larger image; a blank PNG of one bit reaches 8,256
 _JPEG_PIXELS_PER_BYTE = 512  # Huffman coding spends at least a bit on each block of 8x8
 _FIRST_ARITHMETIC_FRAME = 0xC9
 
@@ -42,7 +44,16 @@ def read_header(data: bytes) -> Header:
             f"is a {kind} file that claims {header.width}x{header.height} pixels; "
             f"an image may have 1 to {limits.IMAGE_PIXELS:,}"
         )
+    if header.width * header.height > max(_ANY_FILES_PIXELS, _PIXELS_PER_BYTE * len(data)):
+        raise _too_few_bytes(header, data)
     return header
+
+
+def _too_few_bytes(header: Header, data: bytes) -> DamagedImage:
+    return DamagedImage(
+        f"is a {header.format} file that is cut short or damaged: it claims "
+        f"{header.width}x{header.height} pixels, too many for its {len(data)} bytes"
+    )
 
 
 def _jpeg(data: bytes) -> tuple[int, ...]:
@@ -51,10 +62,7 @@ def _jpeg(data: bytes) -> tuple[int, ...]:
     height, width, channels = struct.unpack_from(">xHHB", frame.body(data))
     huffman = frame.marker < _FIRST_ARITHMETIC_FRAME
     if huffman and width * height > _JPEG_PIXELS_PER_BYTE * len(data):
-        raise DamagedImage(
-            f"is a JPEG that is cut short or damaged: it claims {width}x{height} pixels, "
-            f"more than its {len(data)} bytes can hold"
-        )
+        raise _too_few_bytes(Header("JPEG", width, height), data)
     notes = (segment.body(data) for segment in header if segment.marker == jpeg.APP1)
     orientation = exif.orientation_in(next((n for n in notes if n.startswith(b"Exif")), b""))
     return width, height, orientation, channels

@@ -1,0 +1,125 @@
+"""What the guards cost: darkroast's loop against a bare one, on the same net, in turns.
+
+Usage: python benchmarks/guards.py [--seconds 20] [--device cpu]
+
+The bare loop only runs forward, backward and the update, and its records have no checksum. So the
+difference is the checksums, the tests for NaN, the copies for going back, and the log. Both loops
+read ahead in a worker. Small nets are the worst case. Snapshots, which Caffe writes too, are off.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+from made_up import detector, square, write_caffe, write_darknet
+
+from darkroast.data.loader import Request
+from darkroast.data.quarantine import Quarantine
+from darkroast.formats.caffe.checksum import seal
+from darkroast.formats.caffe.datum import pack_datum
+from darkroast.graph import devices
+from darkroast.jobs.train import build_recipe
+from darkroast.training.batches import BatchSource
+from darkroast.training.options import TrainOptions
+from darkroast.training.recipe import Batch, Recipe
+from darkroast.training.run import Run
+
+STEPS_IN_A_TURN = 10
+LENET = """
+layer { name: "data" type: "Data" top: "data" top: "label" transform_param { scale: 0.0039 }
+  data_param { source: "db" backend: LMDB batch_size: 64 } }
+layer { name: "c1" type: "Convolution" bottom: "data" top: "c1"
+  convolution_param { num_output: 20 kernel_size: 5 FILLER } }
+layer { name: "p1" type: "Pooling" bottom: "c1" top: "p1"
+  pooling_param { kernel_size: 2 stride: 2 } }
+layer { name: "c2" type: "Convolution" bottom: "p1" top: "c2"
+  convolution_param { num_output: 50 kernel_size: 5 FILLER } }
+layer { name: "p2" type: "Pooling" bottom: "c2" top: "p2"
+  pooling_param { kernel_size: 2 stride: 2 } }
+layer { name: "f1" type: "InnerProduct" bottom: "p2" top: "f1"
+  inner_product_param { num_output: 500 FILLER } }
+layer { name: "relu" type: "ReLU" bottom: "f1" top: "f1" }
+layer { name: "f2" type: "InnerProduct" bottom: "f1" top: "f2"
+  inner_product_param { num_output: 10 FILLER } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "f2" bottom: "label" top: "loss" }
+""".replace("FILLER", 'weight_filler { type: "xavier" }')
+
+
+def lenet(folder: Path, guarded: bool) -> tuple[Path, Path | None]:
+    def record(number: int) -> bytes:
+        message = pack_datum(np.ascontiguousarray(square(number, 28)[0][None, ..., 0]))
+        message.label = number % 10
+        return seal(message.SerializeToString()) if guarded else message.SerializeToString()
+
+    return write_caffe(folder, LENET, record, 5000, "max_iter: 1000000 display: 100"), None
+
+
+def small_yolo(folder: Path, guarded: bool) -> tuple[Path, Path | None]:
+    sections = detector(160, (16, 32, 64, 128, 256), "batch=8 max_batches=1000000")
+    return write_darknet(folder, sections, 100, 160), folder / "net.data"
+
+
+def bare_step(recipe: Recipe, batches: Iterator[Batch]) -> None:
+    batch = next(batches).to(recipe.network.device)
+    for learnable in recipe.rule.learnables:
+        learnable.tensor.grad = None
+    recipe.forward(batch).objective.backward()
+    with torch.no_grad():
+        recipe.rule.step(recipe.rate(batch.number), batch.number, 1)
+
+
+def seconds_of_a_turn(step: Callable[[], object], device: torch.device) -> float:
+    began = time.perf_counter()
+    for _ in range(STEPS_IN_A_TURN):
+        step()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - began
+
+
+def compare(
+    write: Callable[[Path, bool], tuple[Path, Path | None]], seconds: float, on: str
+) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        recipes = []
+        for guarded in (False, True):
+            definition, data = write(Path(scratch) / str(guarded), guarded)
+            options = TrainOptions(data=data, out=Path(scratch) / "run", workers=1, device=on)
+            recipes.append(build_recipe(definition, options))
+        unsealed, recipe = recipes
+        source = BatchSource(unsealed.feeds, Quarantine(), seed=0, workers=1, training=True)
+        batches = source.batches(Request(number, number) for number in count())
+        device, turns = recipe.network.device, []
+        steps = (lambda: bare_step(recipe, batches), lambda: run.loop.step())
+        devices.keep_freed_memory()
+        with closing(source), Run(recipe, options) as run, devices.faithful_arithmetic(device):
+            for step in steps:
+                seconds_of_a_turn(step, device)
+            deadline = time.monotonic() + seconds
+            while time.monotonic() < deadline or len(turns) < 2:
+                turns.append([seconds_of_a_turn(step, device) for step in steps])
+    bare, guarded = np.mean(turns, 0) * 1000 / STEPS_IN_A_TURN
+    extra = [ours - theirs for theirs, ours in turns]
+    error = statistics.stdev(extra) / len(turns) ** 0.5 / np.mean(turns, 0)[0]
+    return f"{bare:.2f} ms | {guarded:.2f} ms | {guarded / bare - 1:.1%} ± {error:.1%}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--seconds", type=float, default=20, help="for each net")
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    print("| Net | Bare step | Guarded step | Cost ± standard error |\n|---|---|---|---|")
+    for name, write in (("LeNet, batch 64", lenet), ("Five-layer YOLO, batch 8", small_yolo)):
+        print(f"| {name} | {compare(write, options.seconds, options.device)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
