@@ -29,6 +29,9 @@ class Memory:
         self._host = torch.zeros(0)
         self._lent: weakref.ref[Array] | None = None  # the base of every view
 
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_lent": None}  # a copy has lent nothing
+
     def array(self, shape: Shape) -> Array:
         self._move_to_host()
         self._on_host(shape)
@@ -127,8 +130,8 @@ class Blob:
     def write_diff(self, tensor: Tensor) -> None:
         self.diff_memory.write(tensor)
 
-    def clear_diff(self) -> None:
-        self.diff_memory.write(torch.zeros(self.shape))
+    def clear_diff(self, device: torch.device | None = None) -> None:
+        self.diff_memory.write(torch.zeros(self.shape, device=device))
 
     def _legacy_size(self, axis: int) -> int:
         return self.shape[axis] if axis < len(self.shape) else 1

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import count
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from darkroast.caffe.evaluation import feeds_for
 from darkroast.caffe.layer import FedLayer
@@ -31,7 +31,7 @@ class Engine:
     def __init__(self, built: CaffeNet, seed: int, *, force_backward: bool) -> None:
         self.built = built
         self.blobs: dict[str, Blob] = {}
-        self.params: dict[nn.Parameter, Blob] = {}
+        self.params: dict[Tensor, Blob] = {}
         self.before_forward: list[Hook] = []
         self.after_forward: list[Hook] = []
         self.before_backward: list[Hook] = []

@@ -22,7 +22,7 @@ from darkroast.formats.caffe.caffemodel import read_caffemodel
 from darkroast.graph.layer import format_shape
 from darkroast.pycaffe.engine import Engine, Hook
 from darkroast.pycaffe.failures import locate, users_own_exceptions
-from darkroast.pycaffe.process import TEST, TRAIN, next_seed
+from darkroast.pycaffe.process import TEST, TRAIN, current_device, next_seed
 from darkroast.pycaffe.steps import MemoryDataStep
 from darkroast.pycaffe.wiring import UNNAMED_TOP
 
@@ -137,7 +137,7 @@ class Net:
 
     def clear_param_diffs(self) -> None:
         for blob in self.engine.params.values():
-            blob.clear_diff()
+            blob.clear_diff(current_device())
 
     def set_input_arrays(self, data: Array, labels: Array) -> None:
         step = self.engine.steps[0]

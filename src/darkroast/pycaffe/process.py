@@ -96,7 +96,7 @@ class Timer:
     def stop(self) -> None:
         if self._began is not None:
             synchronize(current_device())
-            self._began, self._ms = None, 1000 * (time.perf_counter() - self._began)
+            self._ms, self._began = 1000 * (time.perf_counter() - self._began), None
 
     @property
     def ms(self) -> float:

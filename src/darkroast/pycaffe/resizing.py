@@ -41,7 +41,7 @@ def _sample(values: Floats, places: Sequence[Floats], order: int) -> Floats:
     return values
 
 
-def _weights(offsets: Floats, order: int) -> Floats:
+def _weights(offsets: Floats, order: int) -> Any:
     """Nearest, linear, or the Catmull-Rom cubic."""
     d = np.abs(offsets)
     if order == 0:

@@ -190,7 +190,7 @@ class AdamSolver(SGDSolver):
     kind = "Adam"
 
 
-_SOLVERS = {cls.kind: cls for cls in (SGDSolver, *SGDSolver.__subclasses__())}
+_SOLVERS = {SGDSolver.kind: SGDSolver} | {cls.kind: cls for cls in SGDSolver.__subclasses__()}
 
 
 def get_solver(filename: StrPath) -> SGDSolver:
