@@ -134,7 +134,9 @@ class Transformer:
     def deprocess(self, in_: str, data: NDArray[Any]) -> NDArray[Any]:
         """Undo `preprocess`, all but the resizing."""
         channels = self._shape(in_)[1]
-        values: NDArray[Any] = data.reshape(channels, *data.shape[-2:]) / self.input_scale.get(in_, 1)
+        values: NDArray[Any] = data.reshape(channels, *data.shape[-2:]) / self.input_scale.get(
+            in_, 1
+        )
         values += self.mean.get(in_, 0)
         values /= self.raw_scale.get(in_, 1)
         if in_ in self.channel_swap:
