@@ -1,6 +1,9 @@
 """Tiny nets and data sets for the Darknet tests."""
 
+import re
+
 import numpy as np
+from hypothesis import strategies as st
 
 from darkroast.darknet.net import read_net
 from darkroast.formats.images import encode_image
@@ -60,3 +63,28 @@ def write_squares(folder, count=20):
     path = folder / "squares.data"
     path.write_text("classes = 2\ntrain = train.txt\nvalid = train.txt\nnames = squares.names\n")
     return path
+
+
+SAVED_AS = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
+    "tabs and trailing spaces": lambda text: text.replace("\n", " \t \n").encode(),
+    "no last newline": lambda text: text.rstrip().encode(),
+}
+_ODD_PIECES = [
+    *(b"", b"0", b"-1", b"7", b"99999", b"2147483647", b"1e30", b"1e-30", b"1e999", b"nan"),
+    *(b",", b"=", b"\n", b" ", b"[", b"]", b"<", b'"', b"null", b"[]", b"{}", b"\xff", b"\0"),
+]
+
+
+@st.composite
+def mutations(draw, data):
+    """Replace a few numbers, words or other bytes of a file by awkward ones."""
+    pieces = re.findall(rb"(?s)[\d.]+|\w+|.", data)
+    numbers = [index for index, piece in enumerate(pieces) if piece[-1:].isdigit()] or [0]
+    places = st.sampled_from(numbers) | st.integers(0, len(pieces) - 1)
+    for index in draw(st.lists(places, min_size=1, max_size=3)):
+        pieces[index] = draw(st.sampled_from(_ODD_PIECES))
+    return b"".join(pieces)

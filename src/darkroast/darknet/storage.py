@@ -121,7 +121,7 @@ def _loadable(layer: DarknetLayer, tensors: list[Tensor]) -> list[Tensor]:
 def _backbone(
     net: DarknetNet, file: WeightsFile, tensors: Sequence[Sequence[Tensor]], *, partial: bool
 ) -> _Layout:
-    extent = f"holds the first {len(tensors)} of the {len(net.layers)} layers of {net.path.name}"
+    extent = f"ends after layer {len(tensors) - 1} of the {len(net.layers)} in {net.path.name}"
     if not partial:
         raise WeightsError(
             f"{extent}: it is a backbone to train from, or is truncated",

@@ -14,7 +14,7 @@ from darkroast.formats.annotations.coco import CocoFile
 from darkroast.formats.annotations.objects import Labelled, Objects
 from darkroast.formats.annotations.voc import VocFile
 from darkroast.formats.annotations.yolo_text import read_labels
-from darkroast.formats.path_list import read_path_list
+from darkroast.formats.path_list import PathList, read_path_list
 
 _IMAGES_TRIED = 20  # to find the folder that a COCO file's names start from
 
@@ -104,7 +104,7 @@ class ListedBoxes(BoxFiles):
     def objects(self, index: int) -> Objects:
         found = self._labelled(self.label_path(index), index)
         if self._difficult is not None:
-            hard = self._labelled(places.find_labels(self._difficult.path(index)), index)
+            hard = self._labelled(_labels_without_image(self._difficult, index), index)
             found += [item._replace(difficult=True) for item in hard]
         return Objects.of(found)
 
@@ -156,6 +156,14 @@ def open_boxes(
     if path.suffix.lower() == ".json":
         return CocoBoxes(path, names, classes)
     return ListedBoxes(path, names, classes, difficult)
+
+
+def _labels_without_image(listed: PathList, index: int) -> Path:
+    """No image is there to show which folder a relative name starts from."""
+    try:
+        return places.find_labels(listed.path(index))
+    except BadSample:
+        return places.find_labels(files.resolve(listed.file.parent / listed.name(index)))
 
 
 def _is_xml(path: Path) -> bool:

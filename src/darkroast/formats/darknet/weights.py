@@ -65,13 +65,20 @@ def parse_header(data: bytes, path: Path) -> Header:
     version: tuple[int, int, int] = _VERSION.unpack(
         data[: _VERSION.size].ljust(_VERSION.size, b"\0")
     )
-    if not any(data[:512]) or not all(0 <= number <= _LARGEST_VERSION for number in version):
+    if not any(data[:512]) or not _is_version(version):
         raise wrong_file(path, data, "a Darknet weights file", "its header holds no version")
     size = Header(*version).size
     if len(data) < size:
         cause = f"is truncated: it ends at byte {len(data)}, inside its header"
         raise WeightsError(cause, file=path, fix="download or copy it again")
     return Header(*version, int.from_bytes(data[_VERSION.size : size], "little"))
+
+
+def _is_version(numbers: tuple[int, int, int]) -> bool:
+    """The oldest files have the learning rate, momentum and decay in its place, as floats."""
+    rate, momentum, decay = struct.unpack("<3f", _VERSION.pack(*numbers))
+    is_solver = 0 < rate <= 1 and 0.1 <= momentum <= 1 and 0 <= decay <= 0.1
+    return is_solver or all(0 <= number <= _LARGEST_VERSION for number in numbers)
 
 
 def write_weights(stream: BinaryIO, header: Header, arrays: Iterable[NDArray[Any]]) -> None:
