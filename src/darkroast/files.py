@@ -112,6 +112,11 @@ def read_text(path: StrPath, *, limit: int | None = None) -> str:
     return decode_text(read_bytes(path, limit=limit), path)
 
 
+def read_lines(path: StrPath) -> list[str]:
+    """Return the lines that are not blank, without the space around them."""
+    return [text for line in read_text(path).split("\n") if (text := line.strip())]
+
+
 def decode_text(data: bytes, path: StrPath) -> str:
     """Return UTF-8, -16 or -32 text, less its byte-order mark, with `\\n` ending each line.
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkroast import rng
-from darkroast.data.box_sources import BoxSource
+from darkroast.data.box_records import BoxSource
 from darkroast.data.quarantine import Quarantine
 from darkroast.data.sweep import sweep
 from darkroast.formats import images

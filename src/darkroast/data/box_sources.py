@@ -1,51 +1,27 @@
-"""Images with labelled boxes, behind one interface, whatever format the labels have."""
+"""Sources of boxes whose images are files, and the opening of any source."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from darkroast import files
-from darkroast.data.dataset import Catalog
+from darkroast.data.box_databases import AnnotatedDatabase
+from darkroast.data.box_records import BoxSource
 from darkroast.errors import BadSample, DataError
 from darkroast.formats import images
 from darkroast.formats.annotations import places
+from darkroast.formats.annotations.caltech import is_caltech, read_caltech
 from darkroast.formats.annotations.coco import CocoFile
 from darkroast.formats.annotations.objects import Labelled, Objects
 from darkroast.formats.annotations.voc import VocFile
 from darkroast.formats.annotations.yolo_text import read_labels
+from darkroast.formats.darknet.data_file import read_data_file
+from darkroast.formats.databases import backend_of
 from darkroast.formats.path_list import PathList, read_path_list
 
 _IMAGES_TRIED = 20  # to find the folder that a COCO file's names start from
-
-
-@dataclass(frozen=True)
-class BoxedImage:
-    pixels: images.Pixels  # RGB
-    objects: Objects  # as fractions of the image's sides
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.pixels.shape[1], self.pixels.shape[0]
-
-
-class BoxSource(Catalog):
-    """Classes count from 0, with none for background. A record's faults raise `BadSample`."""
-
-    names: Sequence[str]  # of the classes, where they are known
-
-    @abstractmethod
-    def objects(self, index: int) -> Objects:
-        """Return the labels without decoding the image."""
-
-    @abstractmethod
-    def image_bytes(self, index: int) -> bytes: ...
-
-    def read(self, index: int) -> BoxedImage:
-        return BoxedImage(images.decode_image(self.image_bytes(index)), self.objects(index))
-
-    def picture(self, index: int) -> images.Pixels | None:
-        return images.salvage_image(self.image_bytes(index))
+_PAIR = re.compile(r"(.+?\.(?:jpe?g|png|bmp))\s+(.+\.(?:xml|txt))", re.IGNORECASE)
 
 
 class BoxFiles(BoxSource):
@@ -65,6 +41,7 @@ class BoxFiles(BoxSource):
 class ListedBoxes(BoxFiles):
     """A list or folder of images with Darknet labels or VOC files, or of the VOC files themselves.
 
+    Labels may be Caltech's too, and as in SSD's lists a line may name an image and then its labels.
     `difficult` is a second list, line for line, whose labels are the difficult objects.
     """
 
@@ -87,9 +64,16 @@ class ListedBoxes(BoxFiles):
         return len(self._list)
 
     def name(self, index: int) -> str:
-        return self._list.name(index)
+        name = self._list.name(index)
+        return pair[1] if (pair := _PAIR.fullmatch(name)) else name
+
+    def _paired(self, index: int) -> list[Path]:
+        pair = _PAIR.fullmatch(self._list.name(index))
+        return [files.resolve(name, self._list.file) for name in pair.groups()] if pair else []
 
     def image_path(self, index: int) -> Path:
+        if pair := self._paired(index):
+            return pair[0]
         path = self._list.path(index)
         if _is_xml(path):
             return places.find_image(path, VocFile(path).image_name)
@@ -98,6 +82,8 @@ class ListedBoxes(BoxFiles):
         return places.image_of_id(self._list.file, self.name(index)) or path
 
     def label_path(self, index: int) -> Path:
+        if pair := self._paired(index):
+            return pair[1]
         path = self._list.path(index)
         return path if _is_xml(path) else places.find_labels(self.image_path(index))
 
@@ -109,11 +95,14 @@ class ListedBoxes(BoxFiles):
         return Objects.of(found)
 
     def _labelled(self, path: Path, index: int) -> list[Labelled]:
-        if not _is_xml(path):
-            return read_labels(path, self._classes)
-        return VocFile(path).objects(
-            self._class_ids, lambda: images.image_size(self.image_path(index))
-        )
+        def measure() -> tuple[int, int]:
+            return images.image_size(self.image_path(index))
+
+        if _is_xml(path):
+            return VocFile(path).objects(self._class_ids, measure)
+        if is_caltech(path):
+            return read_caltech(path, list(self._class_ids), measure)
+        return read_labels(path, self._classes)
 
 
 class CocoBoxes(BoxFiles):
@@ -145,7 +134,32 @@ class CocoBoxes(BoxFiles):
         return Objects.of(found)
 
 
+def open_listed_boxes(data: files.StrPath, key: str, classes: int | None = None) -> BoxSource:
+    """Open the `train` or `valid` set of a .data file, which must name the classes."""
+    data_file = read_data_file(data)
+    names = files.read_lines(data_file.locate("names", "file of class names"))
+    if classes is not None and len(names) != classes:
+        raise DataError(
+            f"names {len(names)} classes, but the net has {classes} beside the background",
+            file=data_file.path,
+            fix=f"give the net {len(names) + 1} classes, in num_classes and in its outputs",
+        )
+    return open_boxes(data_file.locate(key, f"{key} set"), names)
+
+
 def open_boxes(
+    path: Path,
+    names: Sequence[str] = (),
+    classes: int | None = None,
+    difficult: Path | None = None,
+) -> BoxSource:
+    """Open SSD's database, or any source of files."""
+    if backend_of(path):
+        return AnnotatedDatabase(path, names, classes or len(names) or None)
+    return open_box_files(path, names, classes, difficult)
+
+
+def open_box_files(
     path: Path,
     names: Sequence[str] = (),
     classes: int | None = None,

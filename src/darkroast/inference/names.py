@@ -11,8 +11,7 @@ def read_names(names: files.StrPath | Sequence[str] | None) -> list[str]:
         return []
     if isinstance(names, Sequence) and not isinstance(names, str):
         return list(names)
-    text = files.read_text(files.locate(names, what="file of class names"))
-    return [name for line in text.split("\n") if (name := line.strip())]
+    return files.read_lines(files.locate(names, what="file of class names"))
 
 
 def class_name(names: Sequence[str], class_id: int) -> str:

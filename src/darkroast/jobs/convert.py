@@ -154,19 +154,24 @@ class _Converter(Catalog):
             raise BadSample(
                 f"is {spell_shape(planes.shape)}, while the others are {spell_shape(self.shape)}"
             )
-        content = planes if self.encoding is None else self._encode(data, pixels)
-        key = f"{index:08d}_{self.entries.name(line)}".encode("utf-8", "surrogateescape")
-        return _Record(key[:_KEY_BYTES], encode_datum(content, label), label, planes.shape)
+        content = planes if self.encoding is None else stored_file(data, pixels, self.encoding)
+        key = record_key(index, self.entries.name(line))
+        return _Record(key, encode_datum(content, label), label, planes.shape)
 
-    def _encode(self, data: bytes, pixels: images.Pixels) -> bytes:
-        """Keep the file's bytes wherever Caffe will decode them to these very pixels."""
-        header = images.read_header(data)
-        own = _SUFFIXES.get(header.format, ())
-        suffix = self.encoding or (own or ("png",))[0]
-        height, width, channels = np.atleast_3d(pixels).shape
-        if suffix in own and header == images.Header(header.format, width, height, 1, channels):
-            return data
-        return images.encode_image(pixels, suffix)
+
+def record_key(index: int, name: str) -> bytes:
+    return f"{index:08d}_{name}".encode("utf-8", "surrogateescape")[:_KEY_BYTES]
+
+
+def stored_file(data: bytes, pixels: images.Pixels, encoding: str = "") -> bytes:
+    """Keep the file's bytes wherever Caffe will decode them to these very pixels."""
+    header = images.read_header(data)
+    own = _SUFFIXES.get(header.format, ())
+    suffix = encoding or (own or ("png",))[0]
+    height, width, channels = np.atleast_3d(pixels).shape
+    if suffix in own and header == images.Header(header.format, width, height, 1, channels):
+        return data
+    return images.encode_image(pixels, suffix)
 
 
 class _Advice:

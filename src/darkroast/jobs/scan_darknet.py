@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from darkroast.darknet.data.classification import label_in_path
-from darkroast.data.box_sources import BoxFiles, open_boxes
+from darkroast.data.box_sources import BoxFiles, open_box_files
 from darkroast.errors import BadSample
 from darkroast.formats import images
 from darkroast.formats.caffe.datum import to_planes
@@ -26,12 +26,12 @@ def subjects_of_data_file(path: Path, classes: int | None, names: Sequence[str])
         labels = read_names(data.locate("labels", "file of class labels"))
         return [_LabelsInPaths(listed, labels) for listed in lists]
     names, classes = names or read_names(data.names_file()), classes or data.classes
-    return [_Boxes(open_boxes(listed, names, classes)) for listed in lists]
+    return [_Boxes(open_box_files(listed, names, classes)) for listed in lists]
 
 
 def boxes_in(path: Path, classes: int | None, names: Sequence[str]) -> Subject | None:
     """Return a COCO file, or a list or folder whose first images have boxes, or else None."""
-    boxes = open_boxes(path, names, classes)
+    boxes = open_box_files(path, names, classes)
     for index in range(min(len(boxes), _IMAGES_TRIED)):
         with suppress(BadSample):
             boxes.objects(index)

@@ -29,9 +29,16 @@ def train(
     """
     chosen = TrainOptions(**options)
     with nullcontext() if quiet else showing_notices():
-        recipe = build_recipe(definition, chosen)
-        with reporting(recipe, quiet) as shown, Run(recipe, chosen, [*shown, *listeners]) as run:
-            return run.train()
+        return run_recipe(
+            build_recipe(definition, chosen), chosen, quiet=quiet, listeners=listeners
+        )
+
+
+def run_recipe(
+    recipe: Recipe, options: TrainOptions, *, quiet: bool, listeners: Sequence[Listener] = ()
+) -> TrainResult:
+    with reporting(recipe, quiet) as shown, Run(recipe, options, [*shown, *listeners]) as run:
+        return run.train()
 
 
 @contextmanager

@@ -51,6 +51,11 @@ class AveragePrecision:
         columns = [classes, found.scores.cpu().numpy(), true, best * true]
         self._rows.append(np.column_stack(columns)[counted])
 
+    def add_judged(self, rows: NDArray[np.float64], truths: NDArray[np.int64]) -> None:
+        """Take rows of class, score and verdict, matched elsewhere, and each class's truths."""
+        self._rows.append(rows)
+        self._truths += truths
+
     def _overlaps(self, boxes: torch.Tensor, truth: Objects) -> NDArray[np.float32]:
         others, plus_one = torch.from_numpy(truth.boxes), self._plus_one
         inside = intersection(boxes[:, None], others, plus_one=plus_one)
@@ -58,16 +63,19 @@ class AveragePrecision:
         overlaps = pairwise_iou(boxes, others, plus_one=plus_one)
         return np.where(truth.ignored, inside.numpy(), overlaps.numpy())
 
-    def by_class(self, points: int = 0) -> list[float]:
+    def by_class(self, points: int = 0, enveloped: bool = True) -> list[float]:
         """Return the area under each class's precision envelope, or its mean at `points` recalls.
 
-        A class without truths scores 0.
+        A class without truths scores 0. Unless `enveloped`, the precision is taken as it is.
         """
         rows = np.concatenate(self._rows)
         rows = rows[np.lexsort((-rows[:, 1], rows[:, 0]))]
         ends = np.searchsorted(rows[:, 0], np.arange(1, len(self._truths)))
         ranked = np.split(rows[:, 2], ends)
-        return [_area(*pair, points) for pair in zip(ranked, self._truths.tolist(), strict=True)]
+        return [
+            _area(*pair, points, enveloped)
+            for pair in zip(ranked, self._truths.tolist(), strict=True)
+        ]
 
     def tally(self, threshold: float) -> Tally:
         """Count the findings that score over a threshold."""
@@ -89,9 +97,9 @@ class AveragePrecision:
             "f1": 2 * hits / max(found + wanted, 1),
         }
 
-    def scores(self, names: Sequence[str] = (), points: int = 0) -> Scores:
+    def scores(self, names: Sequence[str] = (), points: int = 0, enveloped: bool = True) -> Scores:
         """Return `map`, the mean over all classes, and `ap` by class name."""
-        precisions = self.by_class(points)
+        precisions = self.by_class(points, enveloped)
         by_name: dict[str, float] = {}
         for class_id, precision in enumerate(precisions):
             name = class_name(names, class_id)
@@ -99,11 +107,12 @@ class AveragePrecision:
         return {"map": float(np.mean(precisions)), "ap": by_name}
 
 
-def _area(true: NDArray[np.float64], truths: int, points: int) -> float:
+def _area(true: NDArray[np.float64], truths: int, points: int, enveloped: bool) -> float:
     if not truths:
         return 0.0
     hits = true.cumsum()
-    envelope = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    precision = hits / np.arange(1, len(hits) + 1)
+    envelope = np.maximum.accumulate(precision[::-1])[::-1] if enveloped else precision
     if not points:
         return float(envelope @ true) / truths
     reached = np.searchsorted(hits * (points - 1), np.arange(points) * truths)

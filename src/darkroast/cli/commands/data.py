@@ -1,7 +1,7 @@
 """`darkroast data`: make, average and check data sets."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,6 +25,9 @@ def convert(
         typer.Argument(metavar="LIST|FOLDER", help="'path label' lines, or a folder per class."),
     ],
     database: Annotated[Path, typer.Argument(metavar="DB", help="The database to make.")],
+    boxes: Annotated[
+        bool, typer.Option("--boxes", help="The images have boxes: make SSD's AnnotatedDatums.")
+    ] = False,
     root: RootOption = None,
     encoded: Annotated[bool, typer.Option("--encoded", help="Store files, not pixels.")] = False,
     encode_type: Annotated[
@@ -48,27 +51,38 @@ def convert(
     from darkroast.data.quarantine import BAD_LIST
     from darkroast.inference.names import read_names
     from darkroast.jobs import convert as job
+    from darkroast.jobs.convert_boxes import convert_boxes
     from darkroast.jobs.data_sources import NAMES_FILE
 
+    common: dict[str, Any] = {
+        "backend": backend,
+        "resize": parse_size(resize),
+        "shuffle": shuffle,
+        "seed": seed,
+        "classes": read_names(names),
+        "overwrite": overwrite,
+        "strict": strict,
+        "workers": workers,
+    }
     with progress("converting") as advance:
-        result = job.convert(
-            source,
-            database,
-            root=root,
-            backend=backend,
-            encoded=encoded,
-            encode_type=encode_type,
-            resize=parse_size(resize),
-            gray=gray,
-            shuffle=shuffle,
-            seed=seed,
-            check_size=check_size,
-            classes=read_names(names),
-            overwrite=overwrite,
-            strict=strict,
-            workers=workers,
-            progress=advance,
-        )
+        if boxes or source.suffix.lower() == ".json":
+            if root or encode_type or gray or check_size:
+                raise typer.BadParameter(
+                    "--boxes takes no --root, --encode-type, --gray or --check-size"
+                )
+            result = convert_boxes(source, database, progress=advance, **common)
+        else:
+            result = job.convert(
+                source,
+                database,
+                root=root,
+                encoded=encoded,
+                encode_type=encode_type,
+                gray=gray,
+                check_size=check_size,
+                progress=advance,
+                **common,
+            )
     if json:
         print_json(result.as_json())
         return

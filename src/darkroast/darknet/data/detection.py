@@ -12,7 +12,7 @@ from darkroast.darknet.data.distortion import Tile, blend, blurred, mosaic_tiles
 from darkroast.darknet.data.fitting import Fitting, with_channels
 from darkroast.darknet.data.scales import Scales, Size
 from darkroast.darknet.settings import Augmentation
-from darkroast.data.box_sources import BoxedImage, BoxSource
+from darkroast.data.box_records import BoxedImage, BoxSource
 from darkroast.data.dataset import Arrays, Dataset, Draw
 from darkroast.formats.images import Pixels
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ class Labelled(NamedTuple):
     class_id: int
     difficult: bool = False
     ignored: bool = False
+    visible: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Objects:
     classes: NDArray[np.int64]
     difficult: NDArray[np.bool_]  # one object: a box that matches it by IoU is not counted
     ignored: NDArray[np.bool_]  # a crowd or region: boxes that lie mostly inside are not counted
+    visible: NDArray[np.float32] = field(default_factory=lambda: np.ones(1, np.float32))  # a share
 
     @staticmethod
     def of(items: Sequence[Labelled]) -> "Objects":
@@ -35,6 +37,7 @@ class Objects:
             np.array([item.class_id for item in items], np.int64),
             np.array([item.difficult for item in items], bool),
             np.array([item.ignored for item in items], bool),
+            np.array([item.visible for item in items], np.float32),
         )
 
     def __len__(self) -> int:
@@ -45,8 +48,12 @@ class Objects:
         return ~(self.difficult | self.ignored)
 
     def in_pixels(self, size: Size) -> "Objects":
-        boxes = self.boxes * np.array(size * 2, np.float32)
-        return Objects(boxes, self.classes, self.difficult, self.ignored)
+        return replace(self, boxes=self.boxes * np.array(size * 2, np.float32))
+
+    def take(self, which: NDArray[np.bool_]) -> "Objects":
+        flags = self.difficult[which], self.ignored[which]
+        visible = np.broadcast_to(self.visible, len(self))[which]
+        return Objects(self.boxes[which], self.classes[which], *flags, visible)
 
 
 def box_fault(box: Corners, size: Size) -> str | None:

@@ -14,7 +14,7 @@ _MOVED_BY_DARKNET = re.compile(r"/(JPEGImages|images/(train|val)201[47])/")
 
 
 def find_labels(image: Path) -> Path:
-    """Return an image's Darknet label file, or else its VOC file."""
+    """Return an image's Darknet label file, or else its VOC or Caltech file."""
     stem = image.stem if is_image_name(image) else image.name
     folder = image.absolute().parent
     text_folders = [folder, *_twins(folder, "labels")]
@@ -23,6 +23,7 @@ def find_labels(image: Path) -> Path:
     xml_folders = [folder, *_twins(folder, "Annotations"), *_twins(folder, "annotations")]
     texts = [place / f"{stem}.txt" for place in text_folders]
     others = [folder / f"{stem}.TXT", *(place / f"{stem}.xml" for place in xml_folders)]
+    others += [place / f"{stem}.txt" for place in _twins(folder, "annotations")]  # Caltech's
     if found := first_file([*texts, *others]):
         return found
     raise BadSample(

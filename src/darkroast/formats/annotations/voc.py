@@ -30,6 +30,9 @@ class VocFile:
     def image_name(self) -> str:
         return PureWindowsPath(self._root.findtext("filename", "").strip()).name
 
+    def names(self) -> list[str]:
+        return [element.findtext("name", "").strip() for element in self._root.findall("object")]
+
     def objects(self, class_ids: Mapping[str, int], measure: Callable[[], Size]) -> list[Labelled]:
         """`measure` gives the image's size, for a file that does not."""
         size = _number(self._root, "size/width"), _number(self._root, "size/height")

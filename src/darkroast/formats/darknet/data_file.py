@@ -8,7 +8,7 @@ from darkroast import files, limits
 from darkroast.errors import FormatError, raise_all
 from darkroast.formats.darknet.cfg import Section, statements, warn_of_unread_keys
 
-_PATH_KEYS = ("train", "valid", "difficult", "names", "labels", "backup")
+_PATH_KEYS = ("train", "valid", "difficult", "names", "labels", "backup", "settings")
 
 
 @dataclass(frozen=True)

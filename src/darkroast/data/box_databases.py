@@ -1,0 +1,57 @@
+"""SSD's databases of AnnotatedDatums, as a source of boxes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from darkroast.data.box_records import BoxedImage, BoxSource
+from darkroast.data.pool import run_isolated
+from darkroast.data.worker import WorkerLost, still_working
+from darkroast.errors import BadSample
+from darkroast.formats import images
+from darkroast.formats.annotations.objects import Objects
+from darkroast.formats.caffe.annotated_datum import objects_of, parse_annotated
+from darkroast.formats.caffe.datum import unpack_datum
+from darkroast.formats.caffe.schema import Message
+from darkroast.formats.databases import DamagedDatabase, Database
+
+
+class AnnotatedDatabase(BoxSource):
+    def __init__(self, path: Path, names: Sequence[str], classes: int | None) -> None:
+        self.source, self.names, self.classes = str(path), names, classes
+        try:
+            self._database = run_isolated(_counted, Database(path, still_working))
+        except WorkerLost as lost:
+            raise DamagedDatabase.at(self.source, lost.cause) from lost
+
+    def __len__(self) -> int:
+        return len(self._database)
+
+    def name(self, index: int) -> str:
+        return self._database.name(index)
+
+    def objects(self, index: int) -> Objects:
+        return objects_of(parse_annotated(self._database.value(index)), self.classes)
+
+    def image_bytes(self, index: int) -> bytes:
+        datum = parse_annotated(self._database.value(index), verify=False).datum
+        return bytes(datum.data) if datum.encoded else images.encode_image(_pixels(datum), "png")
+
+    def read(self, index: int) -> BoxedImage:
+        message = parse_annotated(self._database.value(index))
+        return BoxedImage(_pixels(message.datum), objects_of(message, self.classes))
+
+
+def _counted(database: Database) -> Database:
+    len(database)
+    return database
+
+
+def _pixels(datum: Message) -> images.Pixels:
+    if datum.encoded:
+        return images.decode_image(datum.data)
+    planes = unpack_datum(datum).values
+    if planes.dtype != np.uint8 or len(planes) not in (1, 3):
+        raise BadSample("holds no grey or colour picture")
+    return np.dstack(list(planes[::-1]) * (3 // len(planes)))

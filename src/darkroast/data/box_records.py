@@ -1,0 +1,38 @@
+"""Images with labelled boxes, behind one interface, whatever format the labels have."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from darkroast.data.dataset import Catalog
+from darkroast.formats import images
+from darkroast.formats.annotations.objects import Objects
+
+
+@dataclass(frozen=True)
+class BoxedImage:
+    pixels: images.Pixels  # RGB
+    objects: Objects  # as fractions of the image's sides
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+
+class BoxSource(Catalog):
+    """Classes count from 0, with none for background. A record's faults raise `BadSample`."""
+
+    names: Sequence[str]  # of the classes, where they are known
+
+    @abstractmethod
+    def objects(self, index: int) -> Objects:
+        """Return the labels without decoding the image."""
+
+    @abstractmethod
+    def image_bytes(self, index: int) -> bytes: ...
+
+    def read(self, index: int) -> BoxedImage:
+        return BoxedImage(images.decode_image(self.image_bytes(index)), self.objects(index))
+
+    def picture(self, index: int) -> images.Pixels | None:
+        return images.salvage_image(self.image_bytes(index))
