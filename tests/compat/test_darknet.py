@@ -1,0 +1,118 @@
+"""Darknet's command line, against what the real one printed and wrote."""
+
+import io
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from darkroast import read_image
+from darkroast.inference.video import VideoWriter, read_frames
+from tests.compat.record_darknet import CASES, DETECTOR, RECORDED, STDIN, lay_out, outcome
+from tests.support.commands import COMMAND, darkroast
+
+OUTCOMES = json.loads((RECORDED / "darknet.json").read_text())
+DECIMAL = re.compile(r"\d+\.\d+(?:e-\d+)?")
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.stdin", io.StringIO(STDIN))
+    lay_out(tmp_path)
+
+
+def darknet(line):
+    done = darkroast("darknet", *line.split(" "))
+    assert done.status == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize("line", CASES)
+def test_prints_and_writes_what_darknet_does(line, tmp_path):
+    ours, theirs = outcome(darknet(line).stdout, tmp_path, CASES[line]), OUTCOMES[line]
+    assert theirs
+    assert [DECIMAL.sub("", x) for x in ours] == [DECIMAL.sub("", x) for x in theirs]
+    found, wanted = (list(map(float, DECIMAL.findall(" ".join(x)))) for x in (ours, theirs))
+    assert found == pytest.approx(wanted, rel=1e-4, abs=1e-4)
+
+
+def test_a_list_goes_on_past_a_bad_image_and_ignored_flags_are_named(monkeypatch):
+    listed = "\ufeffimages/0_red.png \r\n\r\nnone.png\r\nimages/1_blue.png"
+    monkeypatch.setattr("sys.stdin", io.StringIO(listed))
+    done = darknet(f"detector test {DETECTOR} -mjpeg_port 8090 -ext_ouput -out found.json\r")
+    frames = json.loads(Path("found.json").read_text())
+    assert [[x["name"] for x in frame["objects"]] for frame in frames] == [["red"], [], ["blue"]]
+    assert "none.png" in done.stderr
+    assert "-mjpeg_port is not honoured" in done.stderr
+    assert "did you mean -ext_output?" in done.stderr
+    assert read_image("predictions.jpg").shape == (64, 96, 3)
+
+
+def test_each_image_is_answered_before_the_next_is_sent():
+    Path("det.names").write_text("red\nblue\n")
+    command = [*COMMAND, "darknet", "detect", "det.cfg", "det.weights"]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as process:
+        for image, colour in (("0_red", "red"), ("1_blue", "blue")):
+            process.stdin.write(f"images/{image}.png\n")
+            assert process.stdout.readline().startswith(f"Enter Image Path: images/{image}.png")
+            assert process.stdout.readline().startswith(f"{colour}: ")
+        process.communicate()
+    assert process.returncode == 0
+
+
+def test_demo_reads_and_draws_a_video(tmp_path):
+    video = VideoWriter(tmp_path / "clip.mp4", 10, (96, 64))
+    for name in STDIN.split():
+        video.write(read_image(name))
+    video.close()
+    done = darknet(f"detector demo {DETECTOR} clip.mp4 -out_filename drawn.mp4 -dont_show")
+    assert re.findall(r"^(\w+):", done.stdout, re.MULTILINE) == ["Objects", "red", "Objects", "blue"]
+    assert len(list(read_frames(tmp_path / "drawn.mp4"))) == 2
+
+
+def test_training_from_a_partial_prints_darknets_lines_and_resumes_exactly():
+    darknet("partial det.cfg det.weights det.conv.1 1")
+    first_layer = Path("det.weights").read_bytes()[20 : 20 + 4 * (8 * 4 + 8 * 27)]
+    assert Path("det.conv.1").read_bytes() == np.int32([0, 2, 5, 0, 0]).tobytes() + first_layer
+
+    printed = darknet("detector train squares.data det.cfg det.conv.1 -dont_show -map").stdout
+    step = r"^ (\d+): (\S+), (\S+) avg loss, 0.001000 rate, \S+ seconds, (\d+) images, \S+ hours left"
+    numbers, losses, averages, images = np.array(re.findall(step, printed, re.MULTILINE), float).T
+    assert (numbers.tolist(), images.tolist()) == ([1, 2, 3, 4], [4, 8, 12, 16])
+    assert averages[1] == pytest.approx(0.9 * losses[0] + 0.1 * losses[1], abs=2e-6)
+    assert "mean_average_precision (mAP@0.50) = " in printed
+    whole = Path("backup/det_final.weights").read_bytes()
+
+    native = ("--data", "squares.data", "--weights", "det.conv.1", "--max-iter", 2, "--out", "half")
+    assert darkroast("train", "det.cfg", *native).status == 0
+    darknet("detector train squares.data det.cfg half/det_last.weights")
+    assert Path("backup/det_final.weights").read_bytes() == whole
+
+
+def test_a_finished_classifier_trains_again_only_with_clear():
+    line = "classifier train cls.data cls.cfg cls.weights"
+    assert "clear" in darkroast("darknet", *line.split()).stderr
+    assert re.search(r"^4, 0.800: \S+, \S+ avg, ", darknet(f"{line} -clear").stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "told"),
+    [
+        (f"detector recall {DETECTOR}", 2, "'darknet detector recall' is not a command"),
+        ("detector test squares.data det.cfg", 2, "WEIGHTS is missing"),
+        (f"detector test {DETECTOR} none.png", 1, "none.png"),
+        (f"detector test {DETECTOR} -thresh 0,3", 2, "-thresh takes a number"),
+        (f"classifier predict {DETECTOR}", 2, "is not a classifier"),
+        (f"classifier valid {DETECTOR}", 2, "is a detector"),
+        ("partial det.cfg det.weights out many", 2, "not a number of layers"),
+        ("detector calc_anchors squares.data", 2, "-width"),
+    ],
+)
+def test_wrong_usage_is_named(line, status, told):
+    done = darkroast("darknet", *line.split())
+    assert done.status == status
+    assert told in done.stderr
