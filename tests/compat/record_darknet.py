@@ -25,6 +25,7 @@ CASES = {
         "images/1_blue.txt",
     ],
     f"detector map {DETECTOR} -iou_thresh 0.8 -thresh 0.3": [],
+    # Eighths: with 11 points, Darknet misses a recall of exactly 0.7 by a rounding error.
     f"detector map {DETECTOR} -iou_thresh 0.85 -points 9": [],
     f"detector valid {DETECTOR}": ["results/comp4_det_test_red.txt"],
     "detector valid coco.data det.cfg det.weights -out mine": ["results/mine.json"],

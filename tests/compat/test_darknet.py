@@ -70,7 +70,12 @@ def test_demo_reads_and_draws_a_video(tmp_path):
         video.write(read_image(name))
     video.close()
     done = darknet(f"detector demo {DETECTOR} clip.mp4 -out_filename drawn.mp4 -dont_show")
-    assert re.findall(r"^(\w+):", done.stdout, re.MULTILINE) == ["Objects", "red", "Objects", "blue"]
+    assert re.findall(r"^(\w+):", done.stdout, re.MULTILINE) == [
+        "Objects",
+        "red",
+        "Objects",
+        "blue",
+    ]
     assert len(list(read_frames(tmp_path / "drawn.mp4"))) == 2
 
 
@@ -80,7 +85,9 @@ def test_training_from_a_partial_prints_darknets_lines_and_resumes_exactly():
     assert Path("det.conv.1").read_bytes() == np.int32([0, 2, 5, 0, 0]).tobytes() + first_layer
 
     printed = darknet("detector train squares.data det.cfg det.conv.1 -dont_show -map").stdout
-    step = r"^ (\d+): (\S+), (\S+) avg loss, 0.001000 rate, \S+ seconds, (\d+) images, \S+ hours left"
+    step = (
+        r"^ (\d+): (\S+), (\S+) avg loss, 0.001000 rate, \S+ seconds, (\d+) images, \S+ hours left"
+    )
     numbers, losses, averages, images = np.array(re.findall(step, printed, re.MULTILINE), float).T
     assert (numbers.tolist(), images.tolist()) == ([1, 2, 3, 4], [4, 8, 12, 16])
     assert averages[1] == pytest.approx(0.9 * losses[0] + 0.1 * losses[1], abs=2e-6)

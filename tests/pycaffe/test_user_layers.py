@@ -56,7 +56,7 @@ def test_a_module_beside_the_prototxt_runs_at_any_size():
         "model/doubling.py",
         "import caffe\nclass Mine(caffe.Layer):\n"
         "  def reshape(self, bottom, top): top[0].reshape(*bottom[0].shape)\n"
-        "  def forward(self, bottom, top): bottom[0].data[...] *= 2; top[0].data[:] = bottom[0].data",
+        "  def forward(self, bottom, top): bottom[0].data[:] *= 2; top[0].data[:] = bottom[0].data",
     )
     model = darkroast.load(write("model/net.prototxt", python_net("doubling")), allow_python=True)
     given = np.ones((5, 2), np.float32)
@@ -115,7 +115,9 @@ def test_a_modules_buffers_reach_the_test_net_and_its_dropout_resumes(device):
             self.norm(x)
             return self.drop(self.linear(x)).square().mean(), self.norm.running_mean.mean()
 
-    write("net.prototxt", DUMMY + 'layer { name: "n" type: "Noisy" bottom: "conv" top: ["l", "m"] }')
+    write(
+        "net.prototxt", DUMMY + 'layer { name: "n" type: "Noisy" bottom: "conv" top: ["l", "m"] }'
+    )
     solver = write("solver.prototxt", SOLVER + "max_iter: 4 test_iter: 1 test_interval: 4")
     options = {"quiet": True, "device": str(device)}
     whole = darkroast.train(solver, out="whole", **options)

@@ -55,8 +55,7 @@ class CaffeRecipe(Recipe):
             choice.document, choice.options(training=True, allow_python=options.allow_python)
         )
         self.network = self.net.network
-        self.feeds = self._feeds()
-        require_loss(self.net)
+        self.feeds = self._feeds_to_learn_from()
         fill_parameters(self.net.params, self.seed)
         starts = starting_weights(document, options.weights)
         for path in starts:
@@ -85,8 +84,11 @@ class CaffeRecipe(Recipe):
         ):
             notices.inform("solver_mode is GPU, but this run is on the CPU", file=document.path)
 
-    def _feeds(self) -> list[Feed]:
-        return feeds_for(self.net, seed=self.seed)
+    def _feeds_to_learn_from(self) -> list[Feed]:
+        """pycaffe's solvers override this: a script may bring the data and the gradients."""
+        feeds = feeds_for(self.net, seed=self.seed)
+        require_loss(self.net)
+        return feeds
 
     def _test_net(
         self, choice: NetChoice, options: TrainOptions, starts: Sequence[Path]

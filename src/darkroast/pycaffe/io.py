@@ -86,9 +86,16 @@ def resize_image(im: NDArray[Any], new_dims: Iterable[int], interp_order: int = 
     """Resize HxWxK values to a height and a width."""
     size = [int(length) for length in new_dims][:2]
     planes = np.atleast_3d(im)
-    resize = resizing.resize_picture if planes.shape[2] in (1, 3) else resizing.zoom
-    resized = resize(planes, size, interp_order).astype(np.float32)
+    method = resizing.resize_picture if planes.shape[2] in (1, 3) else resizing.zoom
+    resized = method(planes, size, interp_order).astype(np.float32)
     return resized if im.ndim == 3 else resized[..., 0]
+
+
+def resize(image: NDArray[Any], output_shape: Iterable[int], order: int = 1) -> NDArray[np.float64]:
+    """scikit-image's, which scripts reach through `caffe.io`. Bytes become values from 0 to 1."""
+    planes = np.atleast_3d(image / 255 if image.dtype == np.uint8 else image)
+    resized = resizing.resize_picture(planes, list(output_shape)[:2], order)
+    return resized if image.ndim == 3 else resized[..., 0]
 
 
 def oversample(images: Sequence[NDArray[Any]], crop_dims: Iterable[int]) -> Array:

@@ -26,11 +26,8 @@ from darkroast.training.recipe import Occasion
 class _ScriptedRecipe(CaffeRecipe):
     """The nets, rule and snapshots alone: the script may bring the data and even the gradients."""
 
-    def _feeds(self) -> list[Feed]:
+    def _feeds_to_learn_from(self) -> list[Feed]:
         return []
-
-    def _require_loss(self) -> None:
-        pass
 
     def _evaluations(self) -> list[NetEvaluation]:
         return []

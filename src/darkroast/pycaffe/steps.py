@@ -148,6 +148,7 @@ class TorchStep(Step):
         return self.wire.layer
 
     def reshape(self) -> None:
+        self._graph = None
         shapes = self.layer.output_shapes([bottom.shape for bottom in self.bottoms])
         for top, shape in zip(self.tops, shapes, strict=False):
             top.reshape(*shape)
