@@ -1,4 +1,4 @@
-"""Every registered layer's examples: against real Caffe, finite differences and a round trip."""
+"""Every registered layer's examples: against a reference, finite differences and a round trip."""
 
 from pathlib import Path
 
@@ -7,14 +7,17 @@ import pytest
 import torch
 
 import darkroast
+from darkroast.caffe.definition import BuildOptions
 from darkroast.caffe.examples import example_nets
 from darkroast.caffe.layer import LAYERS, FedLayer
-from darkroast.caffe.layers.python import Python
+from darkroast.caffe.net import build_net
 from darkroast.caffe.weights import caffemodel_of
+from darkroast.formats.caffe.prototxt import parse_prototxt
 from darkroast.graph.devices import faithful_arithmetic
+from tests.caffe.by_rule import RULES
+from tests.caffe.references import IN_OPENCV, RECORDED, in_caffe, layer_of
 from tests.support.caffe import assert_agrees
 
-RECORDED = Path(__file__).parent / "recorded" / "layers"
 EXAMPLES = list(example_nets())
 REPEATABLE = [each for each in EXAMPLES if not each.example.random]
 
@@ -24,7 +27,7 @@ def each_of(examples):
 
 
 def recorded(example):
-    with np.load(RECORDED / f"{example.kind}.npz") as arrays:
+    with np.load(RECORDED / "layers" / f"{example.kind}.npz") as arrays:
         prefix = f"{example.name}/"
         found = {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
     assert str(found.get("prototxt")) == example.prototxt, "run record_layers.py again"
@@ -32,14 +35,36 @@ def recorded(example):
 
 
 def test_every_layer_that_computes_has_an_example():
-    assert not [
-        k
-        for k, cls in LAYERS.items()
-        if not cls.examples and not issubclass(cls, FedLayer | Python)
-    ]
+    without = {k for k, cls in LAYERS.items() if not cls.examples and not issubclass(cls, FedLayer)}
+    assert without <= {"Silence", "HDF5Output", "Python"}  # no tops, or the user's own
 
 
-@each_of(REPEATABLE)
+@each_of([each for each in REPEATABLE if not in_caffe(each)])
+def test_agrees_with_a_plain_loop(example, device):
+    built = example.build()
+    layer = built.network.nodes[-1].layer
+    blobs = [blob.detach().double().numpy() for blob in layer.blobs]
+    bottoms = [tensor.double().numpy() for tensor in built.feed.values()]
+    expected = RULES[example.kind](layer_of(example), bottoms, blobs, example.example.training)
+    with faithful_arithmetic(device):
+        tops = built.network.to(device)({k: v.to(device) for k, v in built.feed.items()})
+    for ours, theirs in zip([*tops.values(), *layer.blobs], expected + blobs, strict=True):
+        assert_agrees(ours, theirs)
+
+
+@each_of([each for each in EXAMPLES if each.name in IN_OPENCV])
+def test_agrees_with_opencv(example):
+    opencv = dict(np.load(RECORDED / "opencv" / f"{example.name}.npz"))
+    assert str(opencv["prototxt"]) == example.prototxt, "run record_layers.py again"
+    tops = example.build().network({name: torch.tensor(opencv[name]) for name in example.bottoms})
+    for name, top in tops.items():
+        ours, theirs = top.detach().numpy(), opencv[name]
+        if example.kind == "DetectionOutput":  # OpenCV has the rows in an order of its own
+            ours, theirs = (rows[0, 0, rows[0, 0, :, 2].argsort()] for rows in (ours, theirs))
+        assert_agrees(ours, theirs, name)
+
+
+@each_of([each for each in REPEATABLE if in_caffe(each)])
 def test_agrees_with_caffe(example, device):
     caffe = recorded(example)
     network = example.build_net().network.to(device)
@@ -73,8 +98,21 @@ def test_inferred_shapes_are_the_real_ones_and_bottoms_stay_whole(example):
     before = {name: tensor.clone() for name, tensor in built.feed.items()}
     shapes = built.network.blob_shapes()
     tops = built.network(built.feed)
-    assert {name: top.shape for name, top in tops.items()} == {name: shapes[name] for name in tops}
+    for name, top in tops.items():
+        if built.network.nodes[-1].layer.shapes_vary:
+            assert all(size <= most for size, most in zip(top.shape, shapes[name], strict=True))
+        else:
+            assert top.shape == shapes[name]
     assert all(torch.equal(before[name], tensor) for name, tensor in built.feed.items())
+
+
+@each_of(EXAMPLES)
+def test_builds_without_allocating(example):
+    document = parse_prototxt(example.prototxt, "NetParameter", Path(example.name))
+    with torch.device("meta"):
+        net = build_net(document, BuildOptions(training=example.example.training))
+    assert all(param.tensor.is_meta for param in net.params)
+    assert net.network.blob_shapes() == example.build().network.blob_shapes()
 
 
 @each_of(

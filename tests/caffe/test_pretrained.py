@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import torch
 
 import darkroast
+from darkroast.ops.boxes import iou
 from tests.support.caffe import assert_agrees
+from tests.support.commands import darkroast as command
 from tests.support.shared import SHARED, needs_shared
 
 pytestmark = needs_shared
@@ -12,6 +15,11 @@ MODELS = {
     "mtcnn_rnet": ("det2.prototxt", "det2.caffemodel"),
     "mtcnn_onet": ("det3.prototxt", "det3.caffemodel"),
     "mtcnn_lnet": ("det4.prototxt", "det4.caffemodel"),
+    "retinaface_ssd": ("deploy.prototxt", "Widerface-RetinaFace.caffemodel"),
+    "ultraface_rfb320": ("RFB-320.prototxt", "RFB-320.caffemodel"),
+    "ultraface_slim320": ("slim-320.prototxt", "slim-320.caffemodel"),
+    "yufacedetect_v1": ("yufacedetectnet-open-v1.prototxt", "yufacedetectnet-open-v1.caffemodel"),
+    "yufacedetect_v2": ("yufacedetectnet-open-v2.prototxt", "yufacedetectnet-open-v2.caffemodel"),
     "vdsr": ("VDSR_net_deploy.prototxt", "VDSR_Adam.caffemodel"),
 }
 
@@ -29,7 +37,10 @@ def test_gives_the_peers_outputs(name, device):
     blobs = darkroast.load(definition, weights, device=device).run(feed, list(wanted))
     assert wanted
     for blob, values in wanted.items():
-        assert_agrees(blobs[blob], values, blob)
+        ours = blobs[blob]
+        if blob == "detection_out":
+            ours = ours[:, :, ours[0, 0, :, 2] > 0.3].reshape(*values.shape[:-2], -1, 7)
+        assert_agrees(ours, values, blob)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -37,3 +48,16 @@ def test_load_then_save_gives_the_same_bytes(name, tmp_path):
     definition, weights, _ = paths(name)
     darkroast.load(definition, weights).save(tmp_path / "copy.caffemodel")
     assert (tmp_path / "copy.caffemodel").read_bytes() == weights.read_bytes()
+
+
+@pytest.mark.parametrize("name", [n for n in MODELS if "face" in n or n == "mtcnn_pnet"])
+def test_predict_finds_the_astronauts_face(name):
+    definition, weights, _ = paths(name)
+    photo = SHARED / "photos" / "astronaut.png"
+    size = ["--size", "192x192"] * (name == "retinaface_ssd")  # as its authors run it
+    (prediction,) = command("predict", definition, weights, photo, "--json", *size).json()
+    best = prediction["detections"][0]
+    left, top, width, height = best["box"]
+    face = torch.tensor([177.0, 66, 272, 161])  # by OpenCV's frontal-face Haar cascade
+    assert best["confidence"] > 0.9
+    assert iou(torch.tensor([left, top, left + width, top + height]), face) > 0.5

@@ -18,6 +18,10 @@ class BuildOptions:
     stages: Sequence[str] = ()  # beside those of the net's own `state`
     # By top name. A data layer whose tops are all given here does not open its source.
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    # Open no data at all. A size that the prototxt does not give is assumed.
+    without_data: bool = False
+    # Channels, height and width to assume. None: the first of a few usual ones that fits the net.
+    assumed_picture: tuple[int, int, int] | None = None
     allow_python: bool = False
 
 

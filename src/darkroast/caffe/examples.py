@@ -55,6 +55,8 @@ class ExampleNet:
         return BuiltExample(self.build_net().network, feed, differentiable)
 
     def _draw(self, values: Values, purpose: str, index: int = 0) -> torch.Tensor:
+        if values.fixed is not None:
+            return torch.tensor(values.fixed, dtype=torch.float32).reshape(values.shape)
         generator = rng.generator(0, f"{self.name} {purpose}", index)
         drawn = generator.uniform(values.low, values.high, values.shape)
         return torch.tensor(np.floor(drawn) if values.whole else drawn, dtype=torch.float32)

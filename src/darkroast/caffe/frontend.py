@@ -8,13 +8,15 @@ from torch import Tensor
 from darkroast import files, notices
 from darkroast.caffe.definition import BuildOptions, read_net
 from darkroast.caffe.evaluation import NetEvaluation, score_blobs
+from darkroast.caffe.loading import build_to_run
 from darkroast.caffe.net import CaffeNet, build_net
 from darkroast.caffe.parameters import fill_parameters
 from darkroast.caffe.recipe import CaffeRecipe
 from darkroast.caffe.solver import read_solver
-from darkroast.caffe.task import CaffeTask
+from darkroast.caffe.task import task_for
 from darkroast.caffe.weights import caffemodel_of, load_weights
 from darkroast.errors import DefinitionError, UsageError
+from darkroast.formats.caffe.caffemodel import Caffemodel, read_caffemodel
 from darkroast.graph.network import Network
 from darkroast.inference.task import LoadedNet, PredictOptions, Task
 from darkroast.training.options import EvaluateOptions, TrainOptions
@@ -22,10 +24,12 @@ from darkroast.training.recipe import Evaluation, Recipe
 
 
 class LoadedCaffeNet(LoadedNet):
-    def __init__(self, net: CaffeNet, weights: Path | None, seed: int = 0) -> None:
+    def __init__(
+        self, net: CaffeNet, weights: Path | None, seed: int = 0, stored: Caffemodel | None = None
+    ) -> None:
         self.net = net
         self.network = net.network
-        self._origin = None if weights is None else load_weights(net, weights)
+        self._origin = None if weights is None else load_weights(net, weights, stored)
         if weights is None:
             fill_parameters(net.params, seed)
 
@@ -35,14 +39,16 @@ class LoadedCaffeNet(LoadedNet):
             stored.write(stream)
 
     def task(self, options: PredictOptions) -> Task:
-        return CaffeTask(self.net, options)
+        return task_for(self.net, options)
 
 
 def load(
     definition: Path, weights: Path | None, *, seed: int = 0, allow_python: bool = False
 ) -> LoadedNet:
-    net = build_net(read_net(definition), BuildOptions(allow_python=allow_python))
-    return LoadedCaffeNet(net, weights, seed)
+    document = read_net(definition)
+    stored = None if weights is None else read_caffemodel(weights)
+    net = build_to_run(document, BuildOptions(allow_python=allow_python), stored)
+    return LoadedCaffeNet(net, weights, seed, stored)
 
 
 def recipe(definition: Path, options: TrainOptions, device: torch.device) -> Recipe:
@@ -69,7 +75,7 @@ def timing_pass(
     definition: Path, device: torch.device, options: BuildOptions | None = None
 ) -> tuple[Network, dict[str, Tensor]]:
     """Pictures are random; any other input is zero, which is a valid label."""
-    net = build_net(read_net(definition), options or BuildOptions(training=True))
+    net = build_to_run(read_net(definition), options or BuildOptions(training=True), None)
     fill_parameters(net.params, seed=0)
     generator = torch.Generator().manual_seed(0)
     feed = {

@@ -23,8 +23,7 @@ class NetParam:
 
     @property
     def tensor(self) -> nn.Parameter:
-        tensor: nn.Parameter = getattr(self.layer, self.attribute)
-        return tensor
+        return self.layer.blob(self.attribute)
 
     @property
     def filler(self) -> Message:
@@ -45,16 +44,18 @@ def share_parameters(layers: Sequence[CaffeLayer]) -> list[NetParam]:
             if owner is param:
                 params.append(param)
             else:
-                _join(owner, param, spec.name)
+                _join(owner, param, spec)
     for param in params:
         if param.lr_mult == 0:
             param.tensor.requires_grad_(False)
     return params
 
 
-def _join(owner: NetParam, sharer: NetParam, name: str) -> None:
-    spec, other = sharer.layer.spec, f"layer '{owner.layer.spec.name}'"
-    if owner.tensor.shape != sharer.tensor.shape:
+def _join(owner: NetParam, sharer: NetParam, settings: Message) -> None:
+    spec, other, name = sharer.layer.spec, f"layer '{owner.layer.spec.name}'", settings.name
+    by_count = schema.enum_name(settings, "share_mode") == "PERMISSIVE"
+    alike = by_count and owner.tensor.numel() == sharer.tensor.numel()
+    if not alike and owner.tensor.shape != sharer.tensor.shape:
         raise spec.error(
             f"the shared param '{name}' is {format_shape(sharer.tensor.shape)} here "
             f"but {format_shape(owner.tensor.shape)} in {other}",
@@ -68,7 +69,7 @@ def _join(owner: NetParam, sharer: NetParam, name: str) -> None:
         elif ours is not None and ours != theirs:
             cause = f"the param '{name}' has {multiplier} {ours:g} here but {theirs:g} in {other}"
             raise spec.error(cause, "param", fix="make them equal")
-    setattr(sharer.layer, sharer.attribute, owner.tensor)
+    sharer.layer.share_blob(sharer.attribute, owner.tensor)
 
 
 @torch.no_grad()
@@ -80,5 +81,21 @@ def fill_parameters(
     for index, param in enumerate(params):
         if id(param.tensor) not in spared and param.filler != fillers.OWN:
             generator = torch.Generator().manual_seed(derive_seed(seed, "filler", index))
-            values = torch.empty(param.tensor.shape)
-            param.tensor.copy_(fillers.fill(values, param.filler, generator))
+            values = _written_values(param)
+            if values is None:
+                values = fillers.fill(torch.empty(param.tensor.shape), param.filler, generator)
+            param.tensor.copy_(values)
+
+
+def _written_values(param: NetParam) -> torch.Tensor | None:
+    """A prototxt may hold a layer's blobs itself, which then stand in for its fillers."""
+    spec, names = param.layer.spec, list(param.layer.blob_fillers)
+    written = spec.message.blobs
+    if not written:
+        return None
+    blob = written[names.index(param.attribute)] if len(written) == len(names) else None
+    values = [] if blob is None else list(blob.data or blob.double_data)
+    if len(values) != param.tensor.numel():
+        sizes = " and ".join(map(format_shape, param.layer.blob_shapes.values()))
+        raise spec.error(f"its 'blobs' are not {sizes}", "blobs", fix="correct or remove them")
+    return torch.tensor(values).view(param.tensor.shape)

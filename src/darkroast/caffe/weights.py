@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -48,14 +49,27 @@ def match_layers(net: CaffeNet, stored: Caffemodel, path: Path) -> Matching:
             continue
         source = candidates[name][min(seen[name], len(candidates[name]) - 1)]  # names may repeat
         seen[name] += 1
-        fits = len(source.blobs) == len(layer.blobs) and all(
-            blob.fits(tuple(own.shape)) for blob, own in zip(source.blobs, layer.blobs, strict=True)
-        )
-        (matching.loaded if fits else matching.mismatched).append((layer, source))
+        (matching.loaded if _fits(layer, source) else matching.mismatched).append((layer, source))
     matching.unused = [s for name, sources in candidates.items() for s in sources[seen[name] :]]
     filled = {id(blob) for layer, _ in matching.loaded for blob in layer.blobs}
     matching.absent = [x for x in matching.absent if not filled.issuperset(map(id, x.blobs))]
     return matching
+
+
+def _paired(layer: CaffeLayer, source: StoredLayer) -> list[tuple[Blob, str]]:
+    """Return each stored blob with the attribute that it belongs in."""
+    names = list(layer.blob_fillers)
+    order = layer.stored_order([blob.values.shape for blob in source.blobs])
+    return [(blob, names[index]) for blob, index in zip(source.blobs, order, strict=True)]
+
+
+def _fits(layer: CaffeLayer, source: StoredLayer) -> bool:
+    """DeepLab's `strict_dim: false` asks only for as many values."""
+    shapes, strict = layer.blob_shapes, layer.spec.message.strict_dim
+    return len(source.blobs) == len(shapes) and all(
+        blob.fits(shapes[name]) if strict else blob.values.size == prod(shapes[name])
+        for blob, name in _paired(layer, source)
+    )
 
 
 def copy_blob(blob: Blob, target: Tensor) -> None:
@@ -72,13 +86,16 @@ def blob_of(tensor: Tensor) -> Blob:
 
 def copy_matched(matching: Matching) -> None:
     for layer, source in matching.loaded:
-        for blob, target in zip(source.blobs, layer.blobs, strict=True):
-            copy_blob(blob, target)
+        for blob, name in _paired(layer, source):
+            copy_blob(blob, layer.blob(name))
 
 
-def load_weights(net: CaffeNet, path: Path) -> "Origin":
-    """Load weights that must serve as they are: a layer left untrained is an error."""
-    stored = read_caffemodel(path)
+def load_weights(net: CaffeNet, path: Path, stored: Caffemodel | None = None) -> "Origin":
+    """Load weights that must serve as they are: a layer left untrained is an error.
+
+    `stored` is the file's content, if it has been read already.
+    """
+    stored = stored or read_caffemodel(path)
     matching = match_layers(net, stored, path)
     require_complete(matching, net)
     fill_parameters(net.params, 0, but=[b for layer, _ in matching.loaded for b in layer.blobs])
@@ -156,7 +173,7 @@ def _report(matching: Matching, net: CaffeNet) -> None:
 
 def _mismatch(layer: CaffeLayer, source: StoredLayer) -> str:
     theirs = " and ".join(format_shape(blob.values.shape) for blob in source.blobs)
-    ours = " and ".join(format_shape(blob.shape) for blob in layer.blobs)
+    ours = " and ".join(map(format_shape, layer.blob_shapes.values()))
     where = f"{layer.spec.path.name}:{layer.spec.place.line}"
     return f"layer '{source.name}' holds {theirs}, but {where} needs {ours}"
 
@@ -187,7 +204,8 @@ class Origin:
     def _with_values(self, source: StoredLayer) -> StoredLayer:
         if id(source) not in self._layers:
             return source
-        pairs = zip(source.blobs, self._layers[id(source)].blobs, strict=True)
+        layer = self._layers[id(source)]
+        pairs = [(blob, layer.blob(name)) for blob, name in _paired(layer, source)]
         blobs = [Blob(blob_of(own).values.reshape(b.values.shape), b.legacy) for b, own in pairs]
         return replace(source, blobs=blobs)
 
@@ -197,7 +215,8 @@ def _stand_in(values: np.ndarray) -> np.ndarray:
 
 
 def _stored_layer(layer: CaffeLayer) -> StoredLayer:
-    return StoredLayer.of(layer.spec.message, [blob_of(blob) for blob in layer.blobs])
+    blobs = [blob_of(getattr(layer, name)) for name in layer.blob_fillers]
+    return StoredLayer.of(layer.spec.message, blobs)
 
 
 def caffemodel_of(net: CaffeNet) -> Caffemodel:

@@ -7,9 +7,19 @@ import caffe
 import numpy as np
 
 
+def with_gradients(prototxt):
+    """Some layers abort under force_backward: a loss weight and a learnt 0 ask in its place."""
+    *inputs, layer = prototxt.splitlines()
+    if not any(
+        f'"{kind}"' in layer for kind in ("BatchReindex", "Embed", "Filter", "InfogainLoss")
+    ):
+        return "force_backward: true\n" + prototxt
+    bias = 'layer { name: "bias" type: "Bias" bottom: "x0" top: "x0" }' * ("Embed" not in layer)
+    return "\n".join([*inputs, bias, layer[:-1] + "loss_weight: 1 " * layer.count("top:") + "}"])
+
+
 def answer(given, scratch):
-    text = "force_backward: true\n" + str(given["prototxt"])
-    scratch.write_text(text)
+    scratch.write_text(with_gradients(str(given["prototxt"])))
     net = caffe.Net(str(scratch), caffe.TRAIN if given["training"] else caffe.TEST)
     blobs = net.params.get("example", [])
     for name in net.inputs:
@@ -20,7 +30,7 @@ def answer(given, scratch):
     tops = net.top_names["example"]
     found = {top: net.blobs[top].data.copy() for top in tops}
     found.update({f"after{index}": blob.data.copy() for index, blob in enumerate(blobs)})
-    if len(given["differentiable"]):
+    if len(given["differentiable"]) or blobs:
         for top in tops:
             net.blobs[top].diff[...] = given.get(f"d{top}", 0)
         net.backward()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from darkroast.caffe import fillers
 from darkroast.caffe.layer import LAYERS, CaffeLayer, Example
+from darkroast.caffe.layers.fork_batch_norms import NVCaffeBatchNorm
 from darkroast.caffe.layers.scale import Scale
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.schema import Message
@@ -28,10 +29,18 @@ class BatchNorm(CaffeLayer):
         Example("batch_norm_param { eps: 0.01 }", [(5, 3)]),
         Example(training=False),
         Example("batch_norm_param { use_global_stats: true }"),
+        Example("batch_norm_param { scale_bias: true }", training=False),
+        Example("batch_norm_param { scale_bias: true moving_average_fraction: 0.9 }"),
     )
     mean_sum: Tensor
     variance_sum: Tensor
     factor: Tensor
+
+    @classmethod
+    def variant(cls, message: Message) -> type[CaffeLayer]:
+        settings = message.batch_norm_param
+        has_fillers = settings.HasField("scale_filler") or settings.HasField("bias_filler")
+        return NVCaffeBatchNorm if settings.scale_bias or has_fillers else cls
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
         settings = message.batch_norm_param

@@ -1,13 +1,16 @@
-"""Layers that hold class scores against labels: SoftmaxWithLoss and Accuracy."""
+"""Layers that hold class scores against labels: their base, SoftmaxWithLoss and Accuracy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from darkroast.caffe.dialects import fields
 from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, Values, labels
+from darkroast.caffe.layers.loss_divisor import LossDivisor
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Shape
@@ -39,16 +42,31 @@ class LabelledLayer(CaffeLayer):
             scores = scores.movedim(self.class_axis, -1).reshape(-1, scores.shape[self.class_axis])
         return scores, label.reshape(-1).long()
 
+    def counted(self, label: Tensor) -> Tensor:
+        return label != (_NO_LABEL if self.ignore_label is None else self.ignore_label)
+
+    @contextmanager
+    def labels_in_range(self, scores: Tensor) -> Iterator[None]:
+        """Explain the IndexError of a wrong label."""
+        try:
+            yield
+        except IndexError as error:
+            cause = f"a label is not one of its {scores.shape[1]} classes ({error})"
+            fix = "number the classes from 0, or set ignore_label"
+            raise self.spec.error(cause, fix=fix) from None
+
 
 @LAYERS.register("SoftmaxWithLoss")
 class SoftmaxWithLoss(LabelledLayer):
     """The sum of -log softmax(x)[label], over the count that `normalization` names.
 
     Each term is capped at 87.3365, but its gradient is not. A second top holds the softmax.
+    SegNet's `class_weighting` weights each term by its label, and leaves the count as it is.
     """
 
     top_counts = (1, 2)
     is_loss = True
+    honours = (*LossDivisor.FIELDS, *fields("loss_param", "weight_by_label_freqs class_weighting"))
     examples = (
         Example("", [(6, 4), labels((6,), 4)]),
         Example("loss_param { ignore_label: 1 }", [(2, 3, 4, 5), labels((2, 1, 4, 5), 3)]),
@@ -61,16 +79,31 @@ class SoftmaxWithLoss(LabelledLayer):
             [(2, 3, 4), labels((2, 3), 4)],
         ),
         Example("loss_param { ignore_label: 0 }", [(3, 2), labels((3,), 1)]),
+        Example(
+            "loss_param { ignore_label: 3 weight_by_label_freqs: true class_weighting: [1, 4, 2] }",
+            [(2, 3, 4), labels((2, 4), 4)],
+        ),
+        Example(
+            "loss_param { normalization: PRE_FIXED pre_fixed_normalizer: 9 }",
+            [(6, 4), labels((6,), 4)],
+        ),
     )
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
         settings = message.loss_param
         self.class_axis = self.axis(message.softmax_param.axis, shapes[0])
         self.ignore_label = schema.optional(settings, "ignore_label")
-        self.normalization = schema.enum_name(settings, "normalization")
-        if settings.HasField("normalize") and not settings.HasField("normalization"):
-            self.normalization = "VALID" if settings.normalize else "BATCH_SIZE"
+        self.divisor = LossDivisor.of(settings, "VALID")
+        self.normalization = self.divisor.mode
         self.gives_softmax = len(message.top) == 2
+        self.class_weights = None
+        if settings.weight_by_label_freqs:
+            self.class_weights = list(settings.class_weighting)
+            if len(self.class_weights) != (classes := shapes[0][self.class_axis]):
+                cause = (
+                    f"has {len(self.class_weights)} class_weighting values for {classes} classes"
+                )
+                raise self.spec.error(cause, "loss_param", fix="give one for each class")
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
         self.check_labels(shapes)
@@ -79,23 +112,13 @@ class SoftmaxWithLoss(LabelledLayer):
     def forward(self, x: Tensor, label: Tensor) -> list[Tensor]:
         scores, label = self.line_up(x, label)
         ignored = _NO_LABEL if self.ignore_label is None else self.ignore_label
-        try:
+        with self.labels_in_range(scores):
             terms = F.cross_entropy(scores, label, ignore_index=ignored, reduction="none")
-        except IndexError as error:
-            cause = f"a label is not one of its {scores.shape[1]} classes ({error})"
-            raise self.spec.error(
-                cause, fix="number the classes from 0, or set ignore_label"
-            ) from None
         terms.detach().clamp_(max=LOSS_CAP)
-        loss = terms.sum() / self._divisor(x, label)
+        if self.class_weights:
+            terms = terms * x.new_tensor(self.class_weights)[label * (label != ignored)]
+        loss = terms.sum() / self.divisor(math.prod(x.shape[: self.class_axis]), label)
         return [loss, x.detach().softmax(self.class_axis)] if self.gives_softmax else [loss]
-
-    def _divisor(self, x: Tensor, label: Tensor) -> Tensor | int:
-        if self.normalization == "VALID" and self.ignore_label is not None:
-            return (label != self.ignore_label).sum().clamp(min=1)
-        if self.normalization == "BATCH_SIZE":
-            return max(1, math.prod(x.shape[: self.class_axis]))
-        return 1 if self.normalization == "NONE" else max(1, label.numel())
 
 
 @LAYERS.register("Accuracy")
@@ -129,7 +152,7 @@ class Accuracy(LabelledLayer):
     def forward(self, x: Tensor, label: Tensor) -> list[Tensor]:
         scores, label = self.line_up(x.detach(), label)
         classes = torch.arange(scores.shape[1], device=x.device)
-        counted = label != (_NO_LABEL if self.ignore_label is None else self.ignore_label)
+        counted = self.counted(label)
         label = (label * counted)[:, None]
         own = scores.gather(1, label)
         behind = (scores < own) | ((scores == own) & (classes <= label))

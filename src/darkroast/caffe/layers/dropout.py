@@ -12,23 +12,32 @@ from darkroast.graph.layer import Shape
 
 @LAYERS.register("Dropout")
 class Dropout(CaffeLayer):
-    """In training, zero each value with probability p and scale the rest by 1 / (1 - p)."""
+    """In training, zero each value with probability p and scale the rest by 1 / (1 - p).
 
+    With R-CNN's `scale_train: false`, nothing is scaled in training, and all by 1 - p outside it.
+    With SegNet's `sample_weights_test`, it always works as in training.
+    """
+
+    honours = ("dropout_param.scale_train", "dropout_param.sample_weights_test")
     examples = (
         Example(training=False),
         Example("dropout_param { dropout_ratio: 0.3 }", random=True),
+        Example("dropout_param { dropout_ratio: 0.3 scale_train: false }", training=False),
     )
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
         self.ratio = message.dropout_param.dropout_ratio
+        self.scales_in_training = message.dropout_param.scale_train
+        self.always_drops = message.dropout_param.sample_weights_test
         if not 0 <= self.ratio < 1:
             cause = f"has a dropout_ratio of {self.ratio:g}"
             raise self.spec.error(cause, "dropout_param", fix="choose one from 0 to below 1")
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.in_training or not self.ratio:
-            return x
+        if not (self.in_training or self.always_drops) or not self.ratio:
+            return x if self.scales_in_training else x * (1 - self.ratio)
         draws = torch.empty_like(x, dtype=torch.float32).uniform_(
             generator=self.generator(x.device)
         )
-        return x * draws.ge_(self.ratio).div_(1 - self.ratio).to(x.dtype)
+        kept = draws.ge_(self.ratio)
+        return x * (kept.div_(1 - self.ratio) if self.scales_in_training else kept).to(x.dtype)

@@ -1,9 +1,8 @@
-"""Layers whose tops come from the caller or from stored data."""
+"""Layers whose tops come from the caller."""
 
 from collections.abc import Sequence
 
 from darkroast.caffe.layer import LAYERS, MANY, FedLayer
-from darkroast.caffe.records import open_records
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Shape
 
@@ -25,26 +24,17 @@ class Input(FedLayer):
             raise self.spec.error(cause, "input_param", fix="give input_param a shape for each top")
         self.top_shapes = [known[top] for top in message.top]
 
-    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
-        return self.top_shapes
 
+@LAYERS.register("MemoryData")
+class MemoryData(FedLayer):
+    """Declares a batch of images and its labels."""
 
-@LAYERS.register("Data", "ImageData")
-class StoredData(FedLayer):
-    """Images and labels from a database of Datums, or from a list of files."""
-
-    top_counts = (1, 2)
+    top_counts = (2, 2)
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
-        spec, given = self.spec, self.spec.options.input_shapes
-        if all(top in given for top in message.top):
-            self.top_shapes = [given[top] for top in message.top]
-            return
-        block = "data_param" if message.type == "Data" else "image_data_param"
-        line = spec.place.line_of(block, "source")
-        training = spec.options.training
-        self.records = open_records(message, training=training, definition=spec.path, line=line)
-        self.top_shapes = list(self.records.shapes)
-
-    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
-        return self.top_shapes
+        axes = ("batch_size", "channels", "height", "width")
+        self.require_positive("memory_data_param", *axes)
+        images = tuple(getattr(message.memory_data_param, axis) for axis in axes)
+        given = self.spec.options.input_shapes
+        pairs = zip(message.top, (images, images[:1]), strict=True)
+        self.top_shapes = [given.get(top, shape) for top, shape in pairs]

@@ -37,9 +37,7 @@ class LRN(CaffeLayer):
         if self.size % 2 == 0:
             cause = f"has the even local_size {self.size}"
             raise self.spec.error(cause, "lrn_param", "local_size", fix="choose an odd one")
-        if len(shapes[0]) != 4:
-            cause = f"needs a bottom of four axes, but {self.describe_bottoms(shapes)}"
-            raise self.spec.error(cause, "bottom", fix="reshape it to NxCxHxW")
+        self.require_images(shapes)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.across:

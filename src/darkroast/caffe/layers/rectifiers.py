@@ -1,4 +1,4 @@
-"""ReLU and PReLU."""
+"""ReLU, PReLU and ReLU6."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darkroast.caffe import fillers
-from darkroast.caffe.layer import LAYERS, CaffeLayer, Example
+from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, Values
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Kernel, Shape
 
@@ -46,3 +46,20 @@ class PReLU(CaffeLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.prelu(x, self.slope.reshape(-1))
+
+
+@LAYERS.register("ReLU6")
+class ReLU6(CaffeLayer):
+    """y = min(ReLU(x), 6)."""
+
+    honours = ("relu6_param",)
+    examples = (
+        Example("", [Values((2, 3, 4, 5), -9, 9)]),
+        Example("relu6_param { negative_slope: 0.1 }", [Values((2, 3, 4, 5), -9, 9)]),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.slope = message.relu6_param.negative_slope or message.relu_param.negative_slope
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.leaky_relu(x, self.slope).clamp(max=6) if self.slope else F.relu6(x)

@@ -10,6 +10,8 @@ def window_setting(
 
     Zero is valid only where it is the default.
     """
+    if not axes:
+        return ()
     settings = getattr(spec.message, block)
     given = getattr(settings, field)
     values = (

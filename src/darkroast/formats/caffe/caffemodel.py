@@ -1,5 +1,6 @@
 """Caffemodel files. Field numbers clash between forks, so only names and blobs are interpreted."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -34,6 +35,9 @@ class StoredLayer:
 
     @classmethod
     def of(cls, layer: schema.Message, blobs: Sequence[Blob]) -> "StoredLayer":
+        if layer.blobs:  # written in the prototxt
+            layer = copy.deepcopy(layer)
+            layer.ClearField("blobs")
         return cls(layer.name, list(blobs), layer.SerializeToString())
 
 

@@ -17,6 +17,14 @@ from darkroast.formats.definitions import read_definition
 _CLOSERS = {"{": "}", "<": ">"}
 _BOOLEANS = {"true": True, "t": True, "false": False, "f": False}
 _FLOATS = (FieldDescriptor.TYPE_FLOAT, FieldDescriptor.TYPE_DOUBLE)
+_NUMBERS = (
+    *_FLOATS,
+    FieldDescriptor.TYPE_INT32,
+    FieldDescriptor.TYPE_INT64,
+    FieldDescriptor.TYPE_UINT32,
+    FieldDescriptor.TYPE_UINT64,
+)
+_WORDS_WITH_A_VALUE = ("inf", "infinity", "nan", "true", "false")
 _PATH_ENDINGS = ("source", "_file", "_folder", "net", "_prefix", "weights", "_directory", "_name")
 
 
@@ -26,7 +34,7 @@ class Place:
 
     line: int | None = None
     fields: dict[str, list["Place"]] = field(default_factory=dict)
-    unknown: list[DefinitionError] = field(default_factory=list)  # names that no dialect has
+    unknown: list[DefinitionError] = field(default_factory=list)  # unknown names; placeholders
 
     def child(self, name: str, index: int = 0) -> "Place":
         places = self.fields.get(name, [])
@@ -67,6 +75,12 @@ def _is_repeated(descriptor: Any) -> bool:
     if hasattr(descriptor, "is_repeated"):  # protobuf 7 has no `label`
         return bool(descriptor.is_repeated)
     return bool(descriptor.label == descriptor.LABEL_REPEATED)
+
+
+def _is_placeholder(token: Token, descriptor: Any) -> bool:
+    """Templates mark a value as ${NAME} and the like, or put a bare name for a number."""
+    is_name = token.text.isidentifier() and token.text.lower() not in _WORDS_WITH_A_VALUE
+    return token.kind == "placeholder" or (is_name and descriptor.type in _NUMBERS)
 
 
 class _Parser:
@@ -149,6 +163,11 @@ class _Parser:
     def _scalar(self, descriptor: Any, place: Place, name: Token) -> Any:
         tokens = self._scalar_tokens(name)
         text = "".join(token.text for token in tokens)
+        if _is_placeholder(tokens[0], descriptor):
+            cause = f"'{name.text}' has the placeholder {text[:40]} where its value should be"
+            fix = "put in the value, or use the file that is made from this template"
+            place.unknown.append(DefinitionError(cause, file=self._path, line=name.line, fix=fix))
+            return None
         if descriptor.type in (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES):
             if tokens[0].kind != "string":
                 cause = f"'{name.text}' takes text in quotes, not {tokens[0]}"
@@ -197,7 +216,7 @@ class _Parser:
         tokens = [self._take()]
         if tokens[0].text in ("-", "+") and self._next.kind == "word":
             return [*tokens, self._take()]
-        if tokens[0].kind not in ("word", "string"):
+        if tokens[0].kind not in ("word", "string", "placeholder"):
             quote = tokens[0].text in ('"', "'", "\u201c", "\u201d", "\u2018", "\u2019")
             fix = "put text between plain quotes, on one line" if quote else "give it a value"
             raise self._error(

@@ -10,6 +10,7 @@ _TOKEN = re.compile(
     r"""
     (?:[^\S\n]+|\#[^\n]*|\ufeff)+
     | (?P<newline>\n)
+    | (?P<placeholder>\$\{\w+\}|\$\(\w+\)|\$\w+\$?|\{\{\ *\w+\ *\}\}|@\w+@|%\(\w+\)[sdf])
     | (?P<word>[\w.][\w.+-]*)
     | (?P<string>"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')
     | (?P<mark>.)
@@ -21,7 +22,7 @@ _WINDOWS_PATH = re.compile(r"(?:[A-Za-z]:|\.{1,2})\\(?!\\)|.*?(?<!\\)\\[^\\'\"0-
 
 
 class Token(NamedTuple):
-    kind: str  # word, string, mark or end
+    kind: str  # word, string, placeholder, mark or end
     text: str
     line: int
 

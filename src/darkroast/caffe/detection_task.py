@@ -1,0 +1,85 @@
+"""What `predict` does with a net that ends in a detection layer."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+
+from torch import Tensor
+
+from darkroast import files
+from darkroast.caffe.layers.detection import DetectionLayer, Selection
+from darkroast.caffe.net import CaffeNet
+from darkroast.caffe.picture_input import preprocessing_for, shapes_for
+from darkroast.errors import DefinitionError
+from darkroast.formats.caffe.label_map import is_label_map, read_label_map
+from darkroast.inference.detection_results import Found
+from darkroast.inference.names import read_names
+from darkroast.inference.results import Prediction
+from darkroast.inference.task import PredictOptions, Size, Task
+
+# A layer's threshold below the first was set for measuring mAP, and gives way to the second.
+_LEAST_THRESHOLD, _USUAL_THRESHOLD = 0.1, 0.25
+
+
+class BoxTask(Task):
+    """Findings chosen among scored boxes. The options override the `select` given."""
+
+    def __init__(self, select: Selection, names: Sequence[str], options: PredictOptions) -> None:
+        chosen = {"threshold": options.threshold, "overlap": options.nms}
+        self.select = replace(select, **{k: v for k, v in chosen.items() if v is not None})  # type: ignore[arg-type]
+        self.names = names
+
+    @abstractmethod
+    def decode(self, blobs: Mapping[str, Tensor], sizes: Sequence[Size]) -> tuple[Tensor, Tensor]:
+        """Return boxes and scores, as `DetectionLayer.decode` does."""
+
+    def find(self, blobs: Mapping[str, Tensor], sizes: Sequence[Size]) -> list[Found]:
+        results = []
+        for boxes, scores, size in zip(*self.decode(blobs, sizes), sizes, strict=True):
+            found = self.select(boxes.float(), scores.float())
+            found = found._replace(boxes=found.boxes * found.boxes.new_tensor(size * 2))
+            results.append(found.take(found.boxes.isfinite().all(1)))
+        return results
+
+    def interpret(self, blobs: Mapping[str, Tensor], sizes: Sequence[Size]) -> list[Prediction]:
+        return [Prediction(detections=x.detections(self.names)) for x in self.find(blobs, sizes)]
+
+
+class DetectionTask(BoxTask):
+    """The net runs up to the layer's bottoms, so that any engine can run it."""
+
+    def __init__(self, net: CaffeNet, layer: DetectionLayer, options: PredictOptions) -> None:
+        select = layer.select
+        if select.threshold < _LEAST_THRESHOLD:
+            select = replace(select, threshold=_USUAL_THRESHOLD)
+        super().__init__(select, _class_names(layer, options), options)
+        self.layer = layer
+        self.prepare = picture = preprocessing_for(net, options)
+        self.outputs = list(layer.spec.message.bottom)
+        top, first = layer.spec.message.top[0], self.outputs[0]
+        shapes_for(net, [top], picture.blob, (1, *picture.shape))  # raises if the size is wrong
+        try:
+            doubled = shapes_for(net, [top], picture.blob, (2, *picture.shape))
+            self.batchable = doubled[first][0] == 2
+        except DefinitionError:
+            self.batchable = False
+
+    def decode(self, blobs: Mapping[str, Tensor], sizes: Sequence[Size]) -> tuple[Tensor, Tensor]:
+        return self.layer.decode(*(blobs[name] for name in self.outputs))
+
+
+def detection_task(net: CaffeNet, options: PredictOptions) -> DetectionTask | None:
+    layers = [layer for layer in net.layers if isinstance(layer, DetectionLayer)]
+    return DetectionTask(net, layers[-1], options) if layers else None
+
+
+def _class_names(layer: DetectionLayer, options: PredictOptions) -> list[str]:
+    """Names are by label, the background's included. A file may be SSD's label map."""
+    names = options.names
+    if names is None and layer.label_map:
+        beside = files.resolve(layer.label_map, layer.spec.path)
+        names = beside if beside.is_file() else None
+    if isinstance(names, str | PathLike) and is_label_map(path := files.resolve(names)):
+        return read_label_map(path)
+    return read_names(names)

@@ -1,0 +1,89 @@
+"""Layers that cut or pad the edges of a blob."""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, no_gradient
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import Shape
+
+
+@LAYERS.register("Crop")
+class Crop(CaffeLayer):
+    """From `axis` on, cut the first bottom to the size of the second, starting at `offset`."""
+
+    bottom_counts = (2, 2)
+    examples = (
+        Example("", [(2, 3, 6, 5), no_gradient((2, 1, 4, 3))]),
+        Example("crop_param { offset: 1 }", [(2, 3, 6, 5), no_gradient((2, 1, 4, 3))]),
+        Example(
+            "crop_param { axis: 1 offset: 1 offset: 2 offset: 0 }",
+            [(2, 3, 6, 5), no_gradient((2, 2, 4, 3))],
+        ),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        axes = range(self.axis(message.crop_param.axis, shapes[0]), len(shapes[0]))
+        offsets = list(message.crop_param.offset) or [0]
+        if len(offsets) not in (1, len(axes)):
+            cause = f"has {len(offsets)} offsets for {len(axes)} axes"
+            raise self.spec.error(cause, "crop_param", "offset", fix="give one, or one for each")
+        self.offsets = dict(zip(axes, offsets * (len(axes) // len(offsets)), strict=True))
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        whole, like = shapes
+        if len(whole) != len(like) or any(o + like[a] > whole[a] for a, o in self.offsets.items()):
+            needs = (
+                f"its second bottom to fit in its first, at offset {list(self.offsets.values())}"
+            )
+            raise self.misfit(needs, shapes, "lower the offset, or pad the first convolution more")
+        return [tuple(like[a] if a in self.offsets else n for a, n in enumerate(whole))]
+
+    def forward(self, x: Tensor, like: Tensor) -> Tensor:
+        for axis, offset in self.offsets.items():
+            x = x.narrow(axis, offset, like.shape[axis])
+        return x
+
+
+@LAYERS.register("CropCenter")
+class CropCenter(CaffeLayer):
+    """Take `crop_size` off both ends of each axis."""
+
+    honours = ("crop_center_param",)
+    examples = (Example("crop_center_param { crop_size: [0, 0, 1, 2] }"),)
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.margins = list(message.crop_center_param.crop_size)
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        shape = tuple(n - 2 * margin for n, margin in zip(shapes[0], self.margins, strict=False))
+        if len(self.margins) != len(shapes[0]) or min(shape, default=1) < 1:
+            needs = f"room for the margins {self.margins}, one for each axis"
+            raise self.misfit(needs, shapes, "use a larger input")
+        return [shape]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[tuple(slice(margin, -margin or None) for margin in self.margins)]
+
+
+@LAYERS.register("Padding")
+class Padding(CaffeLayer):
+    """Put `pad_beg` zeros before the rows and columns and `pad_end` after; below 0, cut."""
+
+    honours = ("padding_param",)
+    examples = (
+        Example("padding_param { pad_beg: 1 pad_end: 2 }"),
+        Example("padding_param { pad_beg: -1 pad_end: -2 }"),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.ends = (message.padding_param.pad_beg, message.padding_param.pad_end)
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        self.require_images(shapes)
+        return [(*shapes[0][:2], *(size + sum(self.ends) for size in shapes[0][2:]))]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.pad(x, self.ends * 2)

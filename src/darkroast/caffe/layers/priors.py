@@ -1,0 +1,95 @@
+"""PriorBox."""
+
+from collections.abc import Sequence
+from math import sqrt
+
+import torch
+from torch import Tensor
+
+from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, no_gradient
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import Shape
+from darkroast.ops.anchors import grid_priors
+
+_MAP_AND_IMAGE = (no_gradient((2, 1, 3, 4)), no_gradient((2, 3, 30, 50)))
+
+
+@LAYERS.register("PriorBox")
+class PriorBox(CaffeLayer):
+    """SSD's boxes for each cell of the first bottom, in fractions of the second bottom's sides.
+
+    For each min_size: its square, the square of side sqrt(min max), then one for each aspect
+    ratio. The top is 1 x 2 x 4P: the corners, then the variances.
+    """
+
+    bottom_counts = (1, 2)
+    honours = ("prior_box_param",)
+    examples = (
+        Example(
+            "prior_box_param { min_size: 8 max_size: 18 aspect_ratio: 2 aspect_ratio: 3"
+            " clip: false variance: [0.1, 0.1, 0.2, 0.2] }",
+            _MAP_AND_IMAGE,
+        ),
+        Example(
+            "prior_box_param { min_size: 12 min_size: 30 aspect_ratio: 2 flip: false clip: true"
+            " step: 8 offset: 0.25 variance: 0.3 }",
+            _MAP_AND_IMAGE,
+        ),
+        Example(
+            "prior_box_param { min_size: 9.7 img_h: 20 img_w: 40 step_h: 5 step_w: 9 }",
+            _MAP_AND_IMAGE,
+        ),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        settings = message.prior_box_param
+        least, most, variances = settings.min_size, settings.max_size, list(settings.variance)
+        self.image = (settings.img_w or settings.img_size, settings.img_h or settings.img_size)
+        for wrong, field, fix in (
+            (min(least, default=0) < 1, "min_size", "give one or more, each at least 1"),
+            (
+                len(most) not in (0, len(least)) or min(most, default=1) < 1,
+                "max_size",
+                "give none, or one for each min_size",
+            ),
+            (min(settings.aspect_ratio, default=1) <= 0, "aspect_ratio", "make each above 0"),
+            (len(variances) not in (0, 1, 4), "variance", "give one, or four"),
+            (len(shapes) == 1 and not all(self.image), "img_size", "add the image as a bottom"),
+        ):
+            if wrong:
+                cause = f"its {field} is missing or wrong"
+                raise self.spec.error(cause, "prior_box_param", field, fix=fix)
+        self.sizes = _prior_sizes(settings)
+        self.variances = (variances or [0.1]) * (1 if len(variances) == 4 else 4)
+        self.steps = (settings.step_w or settings.step, settings.step_h or settings.step)
+        self.offset, self.clips = settings.offset, settings.clip
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        self.require_images(shapes)
+        return [(1, 2, shapes[0][2] * shapes[0][3] * len(self.sizes) * 4)]
+
+    def forward(self, x: Tensor, image: Tensor | None = None) -> Tensor:
+        cells = (x.shape[3], x.shape[2])
+        size = self.image if image is None or all(self.image) else (image.shape[3], image.shape[2])
+        steps = self.steps if all(self.steps) else (size[0] / cells[0], size[1] / cells[1])
+        sizes = torch.tensor(self.sizes, device=x.device)
+        corners = grid_priors(cells, steps, self.offset, sizes, size)
+        corners = corners.clamp(0, 1) if self.clips else corners
+        variances = corners.new_tensor(self.variances).expand_as(corners)
+        return torch.stack([corners, variances]).reshape(1, 2, -1).to(x.dtype)
+
+
+def _prior_sizes(settings: Message) -> list[tuple[float, float]]:
+    """Widths and heights. SSD cuts min_size and max_size down to whole pixels."""
+    ratios = [1.0]
+    for ratio in settings.aspect_ratio:
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if settings.flip else [ratio]
+    sizes: list[tuple[float, float]] = []
+    for index, side in enumerate(map(int, settings.min_size)):
+        sizes.append((side, side))
+        if settings.max_size:
+            larger = sqrt(side * int(settings.max_size[index]))
+            sizes.append((larger, larger))
+        sizes += [(side * sqrt(ratio), side / sqrt(ratio)) for ratio in ratios[1:]]
+    return sizes

@@ -1,0 +1,186 @@
+"""Layers that only rearrange values."""
+
+from collections.abc import Sequence
+from math import prod
+
+from torch import Tensor
+
+from darkroast.caffe.layer import LAYERS, CaffeLayer, Example
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import Shape, format_shape
+
+
+@LAYERS.register("Reshape")
+class Reshape(CaffeLayer):
+    """Replace `num_axes` axes from `axis` on. A dim of 0 copies that axis, and -1 is inferred."""
+
+    examples = (
+        Example("reshape_param { shape { dim: 0 dim: -1 dim: 2 } }"),
+        Example("reshape_param { shape { dim: 2 dim: 2 } axis: 2 num_axes: 1 }"),
+        Example("reshape_param { shape { dim: 1 } axis: -1 num_axes: 0 }"),
+        Example("reshape_param { shape { dim: 0 dim: -1 } axis: 1 }"),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        settings, axes = message.reshape_param, len(shapes[0])
+        self.dims = list(settings.shape.dim)
+        self.start = settings.axis if settings.axis >= 0 else axes + settings.axis + 1
+        self.stop = axes if settings.num_axes == -1 else self.start + settings.num_axes
+        copied = [self.start + at for at, dim in enumerate(self.dims) if dim == 0]
+        if not 0 <= self.start <= self.stop <= axes or max(copied, default=-1) >= axes:
+            cause = f"names an axis that does not exist: {self.describe_bottoms(shapes)}"
+            raise self.spec.error(
+                cause, "reshape_param", fix="correct axis, num_axes or a dim of 0"
+            )
+        if self.dims.count(-1) > 1 or min(self.dims, default=0) < -1:
+            cause = "has more than one dim of -1, or one below -1"
+            raise self.spec.error(cause, "reshape_param", fix="leave only one size to be inferred")
+
+    def _wanted(self, shape: Sequence[int]) -> list[int]:
+        middle = [dim or shape[self.start + at] for at, dim in enumerate(self.dims)]
+        return [*shape[: self.start], *middle, *shape[self.stop :]]
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        wanted, count = self._wanted(shapes[0]), prod(shapes[0])
+        known = prod(size for size in wanted if size != -1)
+        shape = tuple(count // max(known, 1) if size == -1 else size for size in wanted)
+        if prod(shape) != count:
+            cause = f"cannot make {format_shape(wanted)} when {self.describe_bottoms(shapes)}"
+            fix = "correct the dims; if they are fixed, use the input size that they were made for"
+            raise self.spec.error(cause, "reshape_param", fix=fix)
+        return [shape]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(self._wanted(x.shape))
+
+
+@LAYERS.register("Flatten")
+class Flatten(CaffeLayer):
+    """Merge the axes from `axis` to `end_axis` into one."""
+
+    examples = (Example(), Example("flatten_param { axis: 0 end_axis: -2 }"))
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        settings = message.flatten_param
+        self.first = self.axis(settings.axis, shapes[0])
+        self.last = self.axis(settings.end_axis, shapes[0])
+        if self.last < self.first:
+            raise self.spec.error(
+                "its end_axis is before its axis", "flatten_param", fix="swap them"
+            )
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        shape, stop = shapes[0], self.last + 1
+        return [(*shape[: self.first], prod(shape[self.first : stop]), *shape[stop:])]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(self.first, self.last)
+
+
+@LAYERS.register("Permute")
+class Permute(CaffeLayer):
+    """Put the axes in the given order; those left out follow as they were."""
+
+    honours = ("permute_param",)
+    examples = (
+        Example("permute_param { order: 0 order: 2 order: 3 order: 1 }"),
+        Example("permute_param { order: 0 order: 2 }"),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        named = [self.axis(axis, shapes[0]) for axis in message.permute_param.order]
+        if len(set(named)) < len(named):
+            raise self.spec.error("names an axis twice", "permute_param", fix="name each once")
+        self.order = named + [axis for axis in range(len(shapes[0])) if axis not in named]
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        return [tuple(shapes[0][axis] for axis in self.order)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(self.order)
+
+
+@LAYERS.register("Tile")
+class Tile(CaffeLayer):
+    """Join `tiles` copies of the bottom along `axis`."""
+
+    examples = (Example("tile_param { tiles: 3 }"), Example("tile_param { axis: -1 tiles: 2 }"))
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.require_positive("tile_param", "tiles")
+        self.copies = [1] * len(shapes[0])
+        self.copies[self.axis(message.tile_param.axis, shapes[0])] = message.tile_param.tiles
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        return [tuple(size * n for size, n in zip(shapes[0], self.copies, strict=True))]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.repeat(self.copies)
+
+
+@LAYERS.register("Reverse")
+class Reverse(CaffeLayer):
+    """Turn `axis` back to front, as the second half of a bidirectional LSTM needs."""
+
+    honours = ("reverse_param",)
+    examples = (Example(), Example("reverse_param { axis: 2 }"))
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.along = self.axis(message.reverse_param.axis, shapes[0])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flip(self.along)
+
+
+@LAYERS.register("ShuffleChannel")
+class ShuffleChannel(CaffeLayer):
+    """Read the channels as `group` rows, and write them column by column."""
+
+    honours = ("shuffle_channel_param",)
+    examples = (Example("shuffle_channel_param { group: 3 }", [(2, 6, 3, 2)]),)
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.group = message.shuffle_channel_param.group
+        if not self.group or shapes[0][self.axis(1, shapes[0])] % self.group:
+            needs = f"channels in {self.group} equal groups"
+            raise self.misfit(needs, shapes, "choose a group that divides them")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, (self.group, -1)).transpose(1, 2).flatten(1, 2)
+
+
+@LAYERS.register("Reorg")
+class Reorg(CaffeLayer):
+    """YOLOv2's shuffle, value for value as in Darknet: CxHxW becomes C s^2 x H/s x W/s."""
+
+    honours = ("reorg_param",)
+    examples = (
+        Example("reorg_param { stride: 2 }", [(2, 8, 4, 6)]),
+        Example("reorg_param { stride: 2 reverse: true }", [(2, 8, 2, 3)]),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.require_positive("reorg_param", "stride")
+        self.step, self.reverse = message.reorg_param.stride, message.reorg_param.reverse
+
+    def _result(self, shape: Sequence[int]) -> Shape:
+        (batch, channels, height, width), step = shape, self.step
+        if self.reverse:
+            return batch, channels // step**2, height * step, width * step
+        return batch, channels * step**2, height // step, width // step
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        self.require_images(shapes)
+        if shapes[0][1] % self.step**2 or prod(self._result(shapes[0])) != prod(shapes[0]):
+            needs = f"sizes that its stride of {self.step} divides"
+            raise self.misfit(needs, shapes, "make the input's sides multiples of 32")
+        return [self._result(shapes[0])]
+
+    def forward(self, x: Tensor) -> Tensor:
+        (batch, channels, height, width), step = x.shape, self.step
+        if self.reverse:
+            moved = x.reshape(batch, step, step, -1, height, width).permute(0, 3, 4, 1, 5, 2)
+        else:
+            blocks = x.reshape(batch, channels // step**2, height, step, width, step)
+            moved = blocks.permute(0, 3, 5, 1, 2, 4)
+        return moved.reshape(self._result(x.shape))

@@ -1,0 +1,133 @@
+"""The last layers of MobileNet-YOLO's detectors, and of nets converted from Darknet for it."""
+
+from collections.abc import Sequence
+from math import prod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from darkroast.caffe.dialects import fields
+from darkroast.caffe.layer import LAYERS, MANY, Example, no_gradient
+from darkroast.caffe.layers.detection import DetectionLayer, Selection
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import Shape
+from darkroast.ops.boxes import to_corners
+
+Anchors = list[tuple[float, float]]  # widths and heights, in cells
+
+
+class _YoloOutput(DetectionLayer):
+    """Each bottom holds x, y, w, h, objectness and class scores for each of its anchors.
+
+    Labels start at 1, and a box suppresses those of all classes.
+    """
+
+    bottom_counts = (1, MANY)
+    anchors: list[Anchors]  # for each bottom
+
+    def read(self, block: str) -> tuple[Message, Anchors]:
+        settings = getattr(self.spec.message, block)
+        self.require_positive(block, "num_classes", "num_box")
+        self.classes = settings.num_classes
+        threshold, overlap = settings.confidence_threshold, settings.nms_threshold
+        self.select = Selection(threshold, overlap, across_classes=True)
+        return settings, list(zip(settings.biases[::2], settings.biases[1::2], strict=False))
+
+    def class_scores(self, logits: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        self.require_images(shapes)
+        channels = len(self.anchors[0]) * (5 + self.classes)
+        if any(shape[1] != channels for shape in shapes):
+            fix = "give the convolutions num_box * (5 + num_classes) outputs"
+            raise self.misfit(f"{channels} channels", shapes, fix)
+        boxes = sum(prod(shape[2:]) for shape in shapes) * len(self.anchors[0])
+        return [self.top_shape(shapes[0][0], boxes, self.classes)]
+
+    def decode(self, *bottoms: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, scores = [], []
+        for x, anchors in zip(bottoms, self.anchors, strict=True):
+            values = x.unflatten(1, (len(anchors), 5 + self.classes)).permute(0, 3, 4, 1, 2)
+            rows, columns = x.shape[2:]
+            across, down, wide, high = values[..., :4].unbind(-1)
+            widths, heights = x.new_tensor(anchors).unbind(1)
+            centres = [
+                (across.sigmoid() + torch.arange(columns, device=x.device)[:, None]) / columns,
+                (down.sigmoid() + torch.arange(rows, device=x.device)[:, None, None]) / rows,
+                wide.exp() * widths / columns,
+                high.exp() * heights / rows,
+            ]
+            boxes.append(to_corners(torch.stack(centres, -1)).flatten(1, 3))
+            scored = values[..., 4:5].sigmoid() * self.class_scores(values[..., 5:])
+            scores.append(scored.flatten(1, 3))
+        return torch.cat(boxes, 1), F.pad(torch.cat(scores, 1), (1, 0))
+
+
+@LAYERS.register("YoloDetectionOutput")
+class YoloDetectionOutput(_YoloOutput):
+    """YOLOv2's decoding: `biases` are in cells, and a box has only its best class by softmax."""
+
+    honours = fields(
+        "yolo_detection_output_param",
+        "side num_classes num_box confidence_threshold nms_threshold biases label_map_file",
+    )
+    examples = (
+        Example(
+            "yolo_detection_output_param { num_classes: 3 num_box: 2 confidence_threshold: 0.25"
+            " biases: [1, 1.5, 2, 1] }",
+            [no_gradient((2, 16, 3, 4))],
+        ),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        settings, anchors = self.read("yolo_detection_output_param")
+        if len(anchors) < settings.num_box:
+            cause = f"has {len(settings.biases)} biases for {settings.num_box} boxes"
+            raise self.spec.error(cause, "yolo_detection_output_param", fix="give two for each")
+        self.anchors = [anchors[: settings.num_box]] * len(shapes)
+        self.label_map = settings.label_map_file
+
+    def class_scores(self, logits: Tensor) -> Tensor:
+        best = logits.argmax(-1, keepdim=True)
+        return logits.softmax(-1) * (torch.arange(self.classes, device=best.device) == best)
+
+
+@LAYERS.register("Yolov3DetectionOutput")
+class Yolov3DetectionOutput(_YoloOutput):
+    """YOLOv3's decoding: `mask` picks each bottom's `biases`, in pixels, and classes are apart."""
+
+    honours = fields(
+        "yolov3_detection_output_param",
+        "num_classes num_box confidence_threshold nms_threshold biases anchors_scale mask"
+        " mask_group_num",
+    )
+    examples = (
+        Example(
+            "yolov3_detection_output_param { num_classes: 2 num_box: 2 confidence_threshold: 0.35"
+            " biases: [10, 14, 23, 27, 37, 58, 60, 42] mask: [2, 3, 0, 1]"
+            " anchors_scale: [32, 16] }",
+            [no_gradient((2, 14, 2, 3)), no_gradient((2, 14, 4, 6))],
+        ),
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        block = "yolov3_detection_output_param"
+        settings, sizes = self.read(block)
+        self.require_positive(block, "mask_group_num")
+        step = len(settings.mask) // settings.mask_group_num
+        self.anchors = [
+            [
+                (sizes[index][0] / stride, sizes[index][1] / stride)
+                for index in settings.mask[at * step :][: settings.num_box]
+                if index < len(sizes) and stride
+            ]
+            for at, stride in enumerate(settings.anchors_scale[: len(shapes)])
+        ]
+        if [len(anchors) for anchors in self.anchors] != [settings.num_box] * len(shapes):
+            cause = f"needs an anchors_scale and {settings.num_box} masks for each bottom"
+            raise self.spec.error(cause, block, fix="check mask, mask_group_num and biases")
+
+    def class_scores(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()

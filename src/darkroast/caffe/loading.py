@@ -1,0 +1,92 @@
+"""Build a net that is only to be run, letting its weights tell what the prototxt does not."""
+
+from contextlib import suppress
+from dataclasses import replace
+from math import prod
+
+import torch
+
+from darkroast import notices
+from darkroast.caffe.definition import BuildOptions
+from darkroast.caffe.layers.inner_product import InnerProduct
+from darkroast.caffe.net import CaffeNet, build_net, errors_in
+from darkroast.caffe.weights import match_layers
+from darkroast.errors import DarkroastError, DefinitionError, UnreadableFile
+from darkroast.formats.caffe.caffemodel import Caffemodel
+from darkroast.formats.caffe.prototxt import Document
+from darkroast.graph.layer import format_shape
+
+_SIDES_TRIED = range(1, 1025)
+_BLOBS_WITH_SCALE_AND_BIAS = 5
+
+
+def build_to_run(document: Document, options: BuildOptions, stored: Caffemodel | None) -> CaffeNet:
+    """If a training net's data is gone, its size must follow from the prototxt or the weights."""
+    if stored is not None:
+        _adopt_batch_norm_dialect(document, stored)
+    try:
+        return build_net(document, options)
+    except DarkroastError as failure:
+        if not all(isinstance(error, UnreadableFile) for error in errors_in(failure)):
+            raise
+        net = None
+        with suppress(DefinitionError):
+            net = _build_without_data(document, replace(options, without_data=True), stored)
+        if net is None:
+            raise
+    name, shape = next(iter(net.network.inputs.items()))
+    verb = "assuming" if name in net.assumed else "as the prototxt says,"
+    notices.inform(
+        f"its data was not found; {verb} '{name}' is {format_shape(shape)}", file=document.path
+    )
+    return net
+
+
+def _adopt_batch_norm_dialect(document: Document, stored: Caffemodel) -> None:
+    """Early NVCaffe gave BatchNorm a scale and a bias without a word in the prototxt."""
+    affine = {x.name for x in stored.layers if len(x.blobs) == _BLOBS_WITH_SCALE_AND_BIAS}
+    for layer in document.message.layer:
+        if layer.type == "BatchNorm" and layer.name in affine:
+            layer.batch_norm_param.scale_bias = True
+
+
+def _build_without_data(
+    document: Document, options: BuildOptions, stored: Caffemodel | None
+) -> CaffeNet | None:
+    net = build_net(document, options)
+    if stored is None:
+        sized = all(x.spec.message.transform_param.crop_size for x in net.fed_layers if x.assumed)
+        return net if sized else None
+    if not match_layers(net, stored, document.path).mismatched:
+        return net
+    for channels in (3, 1):
+        with suppress(DefinitionError):
+            if picture := _picture_for(document, options, stored, channels):
+                return build_net(document, replace(options, assumed_picture=picture))
+    return None
+
+
+def _picture_for(
+    document: Document, options: BuildOptions, stored: Caffemodel, channels: int
+) -> tuple[int, int, int] | None:
+    """Return the roundest square that gives the first InnerProduct as many values as it takes."""
+    picture = (channels, 224, 224)
+    with torch.device("meta"), notices.collecting():
+        net = build_net(document, replace(options, assumed_picture=picture))
+    mismatched = match_layers(net, stored, document.path).mismatched
+    if not mismatched:
+        return picture
+    layer, source = mismatched[0]
+    image = next(iter(net.network.inputs))
+    if not isinstance(layer, InnerProduct) or image not in net.assumed:
+        return None
+    bottom = layer.spec.message.bottom[0]
+    front = net.network.pruned([image], [bottom])
+    sides = []
+    for side in _SIDES_TRIED:
+        with suppress(DefinitionError):
+            shape = front.blob_shapes({image: (1, channels, side, side)})[bottom]
+            if prod(shape[layer.first_axis :]) * layer.fan_out == source.blobs[0].values.size:
+                sides.append(side)
+    side = max(sides, key=lambda side: side & -side, default=0)
+    return (channels, side, side) if side else None

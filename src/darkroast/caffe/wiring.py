@@ -1,0 +1,163 @@
+"""Make a layer of each block, and connect the layers by the names of their blobs."""
+
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from darkroast import notices
+from darkroast.caffe import layers as _registered  # noqa: F401
+from darkroast.caffe.definition import LayerSpec
+from darkroast.caffe.dialects import fork_of_layer, unhonoured_fields
+from darkroast.caffe.layer import LAYERS, MANY, STAND_INS, CaffeLayer, FedLayer, stand_in_name
+from darkroast.errors import DarkroastError, DefinitionError, nearest
+from darkroast.graph.layer import Node, Shape
+
+
+class Wiring:
+    def __init__(self) -> None:
+        self.layers: list[CaffeLayer] = []
+        self.nodes: list[Node] = []
+        self.inputs: dict[str, Shape] = {}
+        self.unread: dict[str, None] = {}  # an ordered set: the net's outputs
+        self.loss_weights: dict[str, float] = {}
+        self.errors: list[DarkroastError] = []
+        # None marks the top of a layer that failed. Its readers are passed over, not blamed.
+        self._shapes: dict[str, Shape | None] = {}
+        self._open: dict[str, FedLayer] = {}  # inputs of a guessed size that nothing has read yet
+
+    def add(self, spec: LayerSpec) -> None:
+        message = spec.message
+        unknown = spec.place.all_unknown()
+        self.errors.extend(unknown)
+        built = False
+        try:
+            cls = _class_of(spec).variant(message)
+            subject = f"layer '{spec.name}' ({message.type})"
+            self.errors += unhonoured_fields(message, spec.place, spec.path, cls.honours, subject)
+            _check_counts(spec, cls)
+            self._check_names(spec)
+            shapes = [shape for name in message.bottom if (shape := self._shapes[name]) is not None]
+            if not unknown and len(shapes) == len(message.bottom):
+                self._fit_open_target(cls, spec, shapes)
+                self._connect(cls(spec, shapes), shapes)
+                built = True
+        except DarkroastError as error:
+            self.errors.append(error)
+        if not built:
+            self._shapes.update(dict.fromkeys(message.top))
+
+    def _check_names(self, spec: LayerSpec) -> None:
+        message = spec.message
+        for name in message.bottom:
+            if name not in self._shapes:
+                similar = nearest(name, self._shapes)
+                self._shapes[name] = None
+                raise spec.error(
+                    f"its bottom '{name}' is not a top of any earlier layer in this phase",
+                    "bottom",
+                    fix=f"did you mean '{similar}'?"
+                    if similar
+                    else "add the layer that makes it, or check that layer's include rule",
+                )
+        for name in message.top:
+            if self._shapes.get(name) is not None and name not in message.bottom:
+                cause = f"its top '{name}' is already made by an earlier layer"
+                raise spec.error(cause, "top", fix="rename one, or give each its own phase")
+
+    def _fit_open_target(self, cls: type[CaffeLayer], spec: LayerSpec, shapes: list[Shape]) -> None:
+        """Take a second bottom of unknown size for the labels or targets that the first needs."""
+        bottoms = spec.message.bottom
+        sources = [self._open.pop(name, None) for name in bottoms]
+        if len(bottoms) < 2 or sources[1] is None:
+            return
+        first, name, source = shapes[0], bottoms[1], sources[1]
+        for shape in (shapes[1], first, (*first[:1], 1, *first[2:])):
+            tried = [first, shape, *shapes[2:]]
+            try:
+                cls(spec, tried).output_shapes(tried)
+            except DefinitionError:
+                continue
+            shapes[1] = self._shapes[name] = self.inputs[name] = shape
+            source.top_shapes[list(source.spec.message.top).index(name)] = shape
+            return
+
+    def _connect(self, layer: CaffeLayer, shapes: list[Shape]) -> None:
+        spec, message = layer.spec, layer.spec.message
+        tops = tuple(message.top) or ((self._unused_name(spec.name),) if layer.is_loss else ())
+        made = dict(zip(tops, layer.output_shapes(shapes), strict=False))
+        for name, shape in made.items():
+            layer.require_sane(shape, f"its top '{name}'")
+        self._shapes.update(made)
+        self.layers.append(layer)
+        if len(message.param) > len(layer.blobs):
+            notices.warn(
+                f"layer '{spec.name}' has {len(layer.blobs)} blobs, so its further "
+                "'param' entries do nothing",
+                file=spec.path,
+                line=spec.place.line_of("param"),
+            )
+        if isinstance(layer, FedLayer):
+            self.inputs.update(made)
+            self._open.update(dict.fromkeys(layer.assumed, layer))
+            return
+        bottoms = tuple(message.bottom)
+        detached = frozenset(at for at, wanted in enumerate(message.propagate_down) if not wanted)
+        self.nodes.append(
+            Node(spec.name, message.type, layer, bottoms, tops, spec.place.line, detached)
+        )
+        for name in bottoms:
+            self.unread.pop(name, None)
+        self.unread.update(dict.fromkeys(tops))
+        weights = message.loss_weight or [float(layer.is_loss)]
+        self.loss_weights.update({top: w for top, w in zip(tops, weights, strict=False) if w})
+
+    def _unused_name(self, name: str) -> str:
+        return self._unused_name(f"{name}_loss") if name in self._shapes else name
+
+
+def _class_of(spec: LayerSpec) -> type[CaffeLayer]:
+    kind = spec.message.type
+    if kind == "Python" and (stand_in := _stand_in(spec)):
+        return stand_in
+    if kind in LAYERS:
+        return LAYERS[kind]
+    cause = f"layer '{spec.name}' has " + (f"the unknown type '{kind}'" if kind else "no type")
+    fix = LAYERS.suggestion(kind)
+    if fork := fork_of_layer(kind):
+        cause += f", a layer of {fork}"
+        similar = nearest(kind, LAYERS)
+        fix = "remove it, or register a layer of your own under that name"
+        fix += f"; the nearest known type is {similar}" if similar else ""
+    raise DefinitionError(cause, file=spec.path, line=spec.place.line_of("type"), fix=fix)
+
+
+def _stand_in(spec: LayerSpec) -> type[CaffeLayer] | None:
+    """Where Python is allowed, the user's own copy of the module comes first."""
+    named = spec.message.python_param
+    if spec.options.allow_python:
+        folders = [*sys.path, str(Path.cwd()), str(spec.path.parent)]
+        own = PathFinder.find_spec(named.module.partition(".")[0], folders)
+        if own and own.origin:
+            return None
+    return STAND_INS.get(stand_in_name(named.module, named.layer))
+
+
+def _check_counts(spec: LayerSpec, cls: type[CaffeLayer]) -> None:
+    message = spec.message
+    tops = len(message.top) or int(cls.is_loss)
+    for field, count, (least, most) in (
+        ("bottom", len(message.bottom), cls.bottom_counts),
+        ("top", tops, cls.top_counts),
+    ):
+        if not least <= count <= most:
+            wanted = f"at least {least}" if most == MANY else f"{least} to {most}"
+            cause = f"has {count} '{field}' fields, but takes {least if least == most else wanted}"
+            raise spec.error(cause, field, fix=f"add or remove a {field}")
+    for field, per, count in (
+        ("loss_weight", "top", tops),
+        ("propagate_down", "bottom", len(message.bottom)),
+    ):
+        if len(getattr(message, field)) not in (0, count):
+            raise spec.error(
+                f"needs one {field} for each {per}, or none", field, fix=f"give {count}"
+            )
