@@ -1,14 +1,17 @@
 """darkroast train"""
 
-from pathlib import Path
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
 import typer
 
 from darkroast.cli import options as shared
+from darkroast.cli import training_options as training
+from darkroast.cli.ranks import run_as_rank, run_ranks
 from darkroast.cli.restart import restarting_after_device_loss
 from darkroast.data.quarantine import DEFAULT_MAX_BAD
 from darkroast.data.worker import DEFAULT_TIMEOUT
+from darkroast.distributed.ranks.place import DEFAULT_RESTARTS, DEFAULT_SYNC_TIMEOUT, Place
 
 
 def register(app: typer.Typer) -> None:
@@ -16,57 +19,79 @@ def register(app: typer.Typer) -> None:
 
 
 def train(
-    definition: Annotated[Path, typer.Argument(metavar="SOLVER|CFG", help="A solver or a cfg.")],
-    state: Annotated[
-        Path | None, typer.Argument(metavar="[STATE]", help="With --resume, the snapshot to take.")
-    ] = None,
+    definition: training.DefinitionArgument,
+    state: training.StateArgument = None,
     data: shared.DataOption = None,
-    weights: Annotated[Path | None, typer.Option(help="Weights to fine-tune from.")] = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from STATE, or from the newest whole snapshot.")
-    ] = False,
-    out: Annotated[
-        Path | None, typer.Option(help="A folder for snapshots, logs and report.")
-    ] = None,
-    max_iter: Annotated[int | None, typer.Option(min=0, help="Stop at this iteration.")] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, help="Of weights, order and augmentation.")
-    ] = None,
+    weights: training.WeightsOption = None,
+    resume: training.ResumeOption = False,
+    out: training.OutOption = None,
+    max_iter: training.MaxIterOption = None,
+    seed: training.SeedOption = None,
     workers: shared.WorkersOption = None,
     device: shared.DeviceOption = "auto",
-    keep: Annotated[
-        int | None, typer.Option(min=1, help="Keep only the newest N snapshots.")
-    ] = None,
+    keep: training.KeepOption = None,
     max_bad: shared.MaxBadOption = DEFAULT_MAX_BAD,
     strict: shared.StrictOption = False,
-    read_timeout: Annotated[
-        float, typer.Option(min=0.1, help="Seconds on one sample before its reader counts as hung.")
-    ] = DEFAULT_TIMEOUT,
-    clear: Annotated[
-        bool, typer.Option("--clear", help="Start at iteration 0 whatever Darknet weights say.")
-    ] = False,
+    read_timeout: training.ReadTimeoutOption = DEFAULT_TIMEOUT,
+    clear: training.ClearOption = False,
     allow_python: shared.AllowPythonOption = False,
+    nproc: Annotated[
+        int | None, typer.Option(min=1, help="Train with this many ranks, each with a full batch.")
+    ] = None,
+    gpus: Annotated[
+        str | None, typer.Option(metavar="0,1", help="Train with a rank on each of these GPUs.")
+    ] = None,
+    max_restarts: Annotated[
+        int, typer.Option(min=0, help="Times to start the ranks again after one has died.")
+    ] = DEFAULT_RESTARTS,
+    sync_timeout: Annotated[
+        float, typer.Option(min=1, help="Seconds of silence after which a rank counts as lost.")
+    ] = DEFAULT_SYNC_TIMEOUT,
 ) -> None:
     """Train a model. Ctrl-C saves a snapshot and stops."""
-    if state is not None and not resume:
-        raise typer.BadParameter(f"'{state}' needs --resume or --weights before it")
-    from darkroast.jobs.train import train as run_training
-
-    with restarting_after_device_loss() as restart_from:
-        run_training(
-            definition,
-            data=data,
-            weights=weights,
-            resume=restart_from or state or resume,
-            out=out,
-            max_iter=max_iter,
-            seed=seed,
-            workers=workers,
-            device=device,
-            keep=keep,
-            max_bad=max_bad,
-            strict=strict,
-            read_timeout=read_timeout,
-            clear=clear,
-            allow_python=allow_python,
+    options: dict[str, Any] = {
+        "data": data,
+        "weights": weights,
+        "resume": training.resume_from(state, resume),
+        "out": out,
+        "max_iter": max_iter,
+        "seed": seed,
+        "workers": workers,
+        "keep": keep,
+        "max_bad": max_bad,
+        "strict": strict,
+        "read_timeout": read_timeout,
+        "clear": clear,
+        "allow_python": allow_python,
+    }
+    devices = _devices(device, nproc, gpus)
+    if place := Place.of_this_process():
+        if nproc or gpus:
+            raise typer.BadParameter("torchrun has started the ranks: leave --nproc and --gpus out")
+        run_as_rank(definition, place, device=device, sync_timeout=sync_timeout, **options)
+    elif len(devices) > 1:
+        run_ranks(
+            definition, devices, max_restarts=max_restarts, sync_timeout=sync_timeout, **options
         )
+    else:
+        from darkroast.jobs.train import train as run_training
+
+        with restarting_after_device_loss() as restart_from:
+            options["resume"] = restart_from or options["resume"]
+            run_training(definition, device=devices[0], **options)
+
+
+def _devices(device: str, nproc: int | None, gpus: str | None) -> list[str]:
+    """Return one for each rank."""
+    if gpus is None:
+        if (nproc or 1) > 1 and device.startswith("cuda:"):
+            raise typer.BadParameter(
+                "ranks cannot share a GPU: name one for each, as in --gpus 0,1"
+            )
+        return [device] * (nproc or 1)
+    numbers = gpus.replace(" ", "").split(",")
+    if not all(re.fullmatch("[0-9]{1,3}", n) for n in numbers) or len(set(numbers)) < len(numbers):
+        raise typer.BadParameter(f"--gpus {gpus!r} is not a list of different GPUs, such as 0,1")
+    if nproc not in (None, len(numbers)) or device not in ("auto", "cuda"):
+        raise typer.BadParameter("--gpus sets the ranks and their devices: leave the others out")
+    return [f"cuda:{int(number)}" for number in numbers]

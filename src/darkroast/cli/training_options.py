@@ -1,0 +1,33 @@
+"""Arguments and options that `train` and `dist` share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DefinitionArgument = Annotated[
+    Path, typer.Argument(metavar="SOLVER|CFG", help="A solver or a cfg.")
+]
+StateArgument = Annotated[
+    Path | None, typer.Argument(metavar="[STATE]", help="With --resume, the snapshot to take.")
+]
+WeightsOption = Annotated[Path | None, typer.Option(help="Weights to fine-tune from.")]
+ResumeOption = Annotated[
+    bool, typer.Option("--resume", help="Go on from STATE, or from the newest whole snapshot.")
+]
+OutOption = Annotated[Path | None, typer.Option(help="A folder for snapshots, logs and report.")]
+MaxIterOption = Annotated[int | None, typer.Option(min=0, help="Stop at this iteration.")]
+SeedOption = Annotated[int | None, typer.Option(min=0, help="Of weights, order and augmentation.")]
+KeepOption = Annotated[int | None, typer.Option(min=1, help="Keep only the newest N snapshots.")]
+ReadTimeoutOption = Annotated[
+    float, typer.Option(min=0.1, help="Seconds on one sample before its reader counts as hung.")
+]
+ClearOption = Annotated[
+    bool, typer.Option("--clear", help="Start at iteration 0 whatever Darknet weights say.")
+]
+
+
+def resume_from(state: Path | None, resume: bool) -> Path | bool:
+    if state is not None and not resume:
+        raise typer.BadParameter(f"'{state}' needs --resume or --weights before it")
+    return state or resume

@@ -1,0 +1,1 @@
+"""Asynchronous training on gRPC: clients take local steps, and a server merges their updates."""

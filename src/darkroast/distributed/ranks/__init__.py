@@ -1,0 +1,1 @@
+"""Synchronous training on torch.distributed: every rank applies the same mean gradient."""
