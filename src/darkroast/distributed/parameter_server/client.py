@@ -136,7 +136,7 @@ class Client(Exchange):
             self._report = replace(self._report, sequence=self._report.sequence + 1)
             if answer.reason and answer.order != "fail":
                 notices.inform(f"the server did not apply an update: {answer.reason}")
-                sound = False
+            sound &= answer.reason != messages.NOT_FINITE
             if answer.order != "wait":
                 break
             self._connection.while_waiting()

@@ -17,7 +17,12 @@ from torch import Tensor
 from darkroast.distributed.layout import Layout, flatten
 from darkroast.distributed.outbox import Finding
 from darkroast.distributed.parameter_server.fallback import Fallback
-from darkroast.distributed.parameter_server.messages import BATCHES_PER_LEASE, Answer, Report
+from darkroast.distributed.parameter_server.messages import (
+    BATCHES_PER_LEASE,
+    NOT_FINITE,
+    Answer,
+    Report,
+)
 from darkroast.distributed.parameter_server.roster import Member
 from darkroast.distributed.parameter_server.rules import RULES, State, merge_statistics
 from darkroast.training.divergence import RATE_FACTOR, ROLLBACKS, Diverged, is_healthy
@@ -108,8 +113,8 @@ class Ledger:
         if report.diverged or not finite:
             member.diverged_at = self._version
         if not finite:
-            self.warn(f"refused an update from client {member.name}: it is not finite")
-            return "it is not finite"
+            self.warn(f"refused an update from client {member.name}: {NOT_FINITE}")
+            return NOT_FINITE
         if report.steps and not self._closed and self._state.iteration < self._max_iter:
             self._apply(member, report, values)
         return ""

@@ -9,6 +9,7 @@ from darkroast.distributed.parameter_server.wire import Refused
 SERVICE = "darkroast.ParameterServer"
 SYNC, LEASE, STATUS = "Sync", "Lease", "Status"
 BATCHES_PER_LEASE = 32
+NOT_FINITE = "it is not finite"
 
 Message = TypeVar("Message")
 
