@@ -7,13 +7,13 @@ from typing import Any
 
 import typer
 
-from darkroast.data.worker import end_with_parent
-from darkroast.distributed.ranks.launcher import RanksStopped, launch
 from darkroast.distributed.ranks.place import LIFELINE, RESTART_STATUS, Place
 from darkroast.errors import DarkroastError, DeviceError
 
 
 def run_ranks(definition: Path, devices: Sequence[str], **options: Any) -> None:
+    from darkroast.distributed.ranks.launcher import RanksStopped, launch
+
     try:
         launch(definition, devices, **options)
     except RanksStopped as stopped:
@@ -21,6 +21,8 @@ def run_ranks(definition: Path, devices: Sequence[str], **options: Any) -> None:
 
 
 def run_as_rank(definition: Path, place: Place, **options: Any) -> None:
+    from darkroast.data.worker import end_with_parent
+
     if LIFELINE in os.environ:
         end_with_parent(int(os.environ.pop(LIFELINE)))
     from darkroast.distributed.ranks.training import train_rank

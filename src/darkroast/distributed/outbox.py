@@ -43,5 +43,9 @@ class Outbox(Quarantine):
                 names = record.source, record.index, record.name, record.reason
                 self._held.append(Finding(*names, thumbnail, set_size, iteration))
 
+    def forget(self) -> None:
+        """Hold records again when they are next met: whoever took them has lost count."""
+        self._seen.clear()
+
     def take(self, most: int | None = None) -> list[Finding]:
         return [self._held.popleft() for _ in range(len(self._held))[:most]]

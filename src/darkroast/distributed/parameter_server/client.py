@@ -147,6 +147,8 @@ class Client(Exchange):
         self.recipe.schedule = replace(self.recipe.schedule, max_iter=answer.max_iter)
         self.progress.iteration, self.progress.rate_scale = answer.iteration, answer.rate_scale
         if answer.order == "train":
+            if answer.era != self._report.era:
+                self._outbox.forget()
             if answer.era != self._report.era or not sound:
                 self.recipe.rule.forget_history()  # it belongs to weights that are gone
             self._adopt(torch.from_numpy(values))
