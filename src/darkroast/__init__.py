@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "darkroast.model",
     "evaluate": "darkroast.jobs.evaluate",
+    "export_onnx": "darkroast.jobs.export",
     "load": "darkroast.model",
     "read_image": "darkroast.formats.images",
     "register_layer": "darkroast.caffe.user_layers",
@@ -22,6 +23,8 @@ __all__ += list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "dnn":
+        return import_module("darkroast.dnn")
     if name not in _HOMES:
         raise AttributeError(f"module 'darkroast' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

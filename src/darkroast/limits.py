@@ -5,3 +5,7 @@ DEFINITION_BYTES = 32 * 2**20
 DEFINITION_NESTING = 64
 BLOB_ELEMENTS = 2**31 - 1
 BLOB_AXES = 32
+
+# Defaults that a flag changes. They are here so that `--help` can show them without numpy.
+BAD_SHARE = 0.1  # of a data set
+READ_SECONDS = 60.0  # for one record

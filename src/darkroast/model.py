@@ -17,6 +17,7 @@ from darkroast.frontends import frontend_for, locate_weights
 from darkroast.graph.devices import choose_device
 from darkroast.graph.layer import Shape
 from darkroast.inference.engine import Engine
+from darkroast.inference.features import WithFeatures
 from darkroast.inference.inputs import Preparer, Source, prepare_all
 from darkroast.inference.predictor import predict_all
 from darkroast.inference.results import Prediction
@@ -88,20 +89,27 @@ class Model(nn.Module):
         save: StrPath | None = None,
         workers: int | None = None,
         engine: str = "auto",
+        blobs: Sequence[str] = (),
         **options: Any,
     ) -> Iterator[Prediction]:
         """Yield a prediction for each image file, image in a folder, video frame or RGB array.
 
-        `save` is a folder for drawn pictures. The other options are `PredictOptions`' fields.
+        The values of `blobs` are added to its `outputs`. `save` is a folder for those, and for
+        drawn pictures. The other options are `PredictOptions`' fields.
         """
         task = self.loaded.task(PredictOptions(**options))
+        if wanted := _as_list(blobs):
+            task = WithFeatures(task, self.network, wanted)
+        runner = self.engine(engine)
         saver = None if save is None else PictureSaver(save)
         sources = [images] if isinstance(images, str | Path | np.ndarray) else images
         items = prepare_all(sources, Preparer(task.prepare, saver is not None), workers)  # type: ignore[arg-type]
         with closing(saver) if saver else nullcontext():
-            for item, prediction in predict_all(task, self.engine(engine), items):
+            for item, prediction in predict_all(task, runner, items):
                 if saver and item and item.pixels is not None:
                     saver.save(item.pixels, prediction, item.frame_rate)
+                    if blobs:
+                        saver.save_outputs(prediction)
                 yield prediction
 
     def save(self, path: StrPath) -> None:

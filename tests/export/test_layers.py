@@ -10,7 +10,7 @@ from darkroast.darknet import examples as darknet_examples
 from darkroast.errors import DefinitionError
 from darkroast.export.lowering import Freedom, lower
 from darkroast.export.parts import unique_blobs
-from darkroast.export.rules import rule_for
+from darkroast.export.rules import decides, rule_for
 from darkroast.export.runtime import Session, require_agreement
 from darkroast.export.writing import onnx_bytes
 from darkroast.inference.engine import TorchEngine
@@ -20,8 +20,7 @@ CASES = {
     for front_end, module in (("caffe", caffe_examples), ("darknet", darknet_examples))
     for case in module.example_cases()
 }
-FOR_TRAINING = {"Accuracy", "DummyData"}
-WITH_STATE = {"rnn", "gru", "lstm", "crnn", "conv_lstm", "history"}
+NO_RULE = {"BoxOutput", "DummyData"}
 
 
 def deployed(case):
@@ -35,7 +34,7 @@ def deployed(case):
 
 
 def is_exported(case):
-    return case.kind not in FOR_TRAINING | WITH_STATE and not case.kind.endswith("Loss")
+    return case.kind not in NO_RULE and not case.kind.endswith(("Accuracy", "Loss"))
 
 
 EXPORTED = [name for name, case in CASES.items() if is_exported(case)]
@@ -63,8 +62,9 @@ def test_agrees_at_fixed_and_free_shapes(name):
         except DefinitionError:
             continue
         other = {name: generator.choice(feed[name].ravel(), shapes[name]) for name in feed}
-        if not any(rule_for(node.layer).decides for node in network.nodes):
-            require_agreement(session(other), TorchEngine(network)(other, None), 1e-5)
+        if any(decides(node.layer) for node in network.nodes):  # its inputs have a meaning
+            other = {name: np.resize(feed[name], shapes[name]) for name in feed}
+        require_agreement(session(other), TorchEngine(network)(other, None), 1e-5)
 
 
 @pytest.mark.parametrize("name", EXPORTED)

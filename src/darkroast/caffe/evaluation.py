@@ -85,7 +85,7 @@ class NetEvaluation(Evaluation):
         samples = 0
         for batch in batches:
             weight = batch.count or 1
-            for name, value in self.network(batch.tensors, self._blobs).items():
+            for name, value in self.blobs(batch.tensors, self._blobs).items():
                 totals[name] = totals.get(name, 0) + value.double() * weight
             samples += weight
         return {name: (total / samples).squeeze().tolist() for name, total in totals.items()}

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from darkroast import files, notices
+from darkroast import files, limits, notices
 from darkroast.data.stream import THUMBNAILS, BadRecord
 from darkroast.errors import DataError, UnreadableFile, WriteFailed
 
-DEFAULT_MAX_BAD = 0.1
+DEFAULT_MAX_BAD = limits.BAD_SHARE
 BAD_LIST, QUARANTINE_LOG = "bad.list", "quarantine.jsonl"
 THUMBNAIL_FOLDER = "thumbnails"
 _WARNINGS = 100  # then the files alone name them

@@ -21,14 +21,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from darkroast import roots
+from darkroast import limits, roots
 from darkroast.data.channel import receive, send
 from darkroast.errors import DarkroastError, DataError
 from darkroast.files import anonymous_file
 
 Result = TypeVar("Result")
 
-DEFAULT_TIMEOUT = 60.0
+DEFAULT_TIMEOUT = limits.READ_SECONDS
 _START_TIMEOUT = 120.0
 _PROGRESS = struct.Struct("<Qq")  # a count of reports, and the item in hand or -1
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}

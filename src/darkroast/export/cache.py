@@ -56,15 +56,14 @@ def _checksum(key: str, model: bytes) -> bytes:
 
 def _shrink_to(room: int) -> None:
     """Keep the entries that were used last. Other processes may be doing the same."""
-    entries = []
+    entries, long_ago = [], time.time() - _ABANDONED_AFTER
     for path in folder().glob("*"):
         with suppress(FileNotFoundError):
             status = path.stat()
             if path.suffix == _SUFFIX:
                 entries.append((status.st_mtime_ns, status.st_size, path))
-            elif path.suffix == files.PARTIAL_SUFFIX:
-                if time.time() - status.st_mtime > _ABANDONED_AFTER:
-                    path.unlink()
+            elif path.suffix == files.PARTIAL_SUFFIX and status.st_mtime < long_ago:
+                path.unlink()
     for _, size, path in sorted(entries, reverse=True):
         room -= size
         if room < 0:

@@ -1,6 +1,7 @@
 """A network made ready to run: in ONNX Runtime as far as it goes, and from there on in torch."""
 
 import hashlib
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from darkroast.export import cache
 from darkroast.export.graph import Graph
 from darkroast.export.lowering import Freedom, Refused, lower
 from darkroast.export.parts import divide, unique_blobs
-from darkroast.export.rules import rule_for
+from darkroast.export.rules import decides, rule_for
 from darkroast.export.runtime import Session, require_agreement
 from darkroast.export.writing import onnx_bytes
 from darkroast.graph.layer import Node, Shape
@@ -31,10 +32,31 @@ class Compiled:
         shapes = {name: array.shape for name, array in feed.items()}
         whole, results = unique_blobs(network, shapes, outputs)
         self._results = dict(zip(outputs, results, strict=True))
-        self._head, tail, graph, self.freedom = _lower_most(whole, wanted)
+        head, tail, graph = _lower_most(whole, wanted)
         self._tail = TorchEngine(tail) if tail.nodes or set(results) & set(feed) else None
         self._axes = {name: graph.axis_names[name] for name in graph.inputs}
-        self._session = _checked_session(graph, self._head, feed)
+        self._session = _checked_session(graph, head, feed)
+        self._layers = torch.nn.ModuleList(node.layer for node in head.nodes)
+        self._weights = [*self._layers.parameters(), *self._layers.buffers()]
+        self._versions, self._checksum = self._versions_now(), self._checksum_now()
+
+    def is_stale(self, *, thorough: bool) -> bool:
+        """Only the thorough test sees a change of mode, or a write through `.data` or numpy."""
+        if thorough:
+            return self._checksum != self._checksum_now()
+        return self._versions != self._versions_now()
+
+    def _versions_now(self) -> list[int]:
+        return [0 if tensor.is_inference() else tensor._version for tensor in self._weights]
+
+    def _checksum_now(self) -> int:
+        checksum = 0
+        for module in self._layers.modules():
+            checksum = zlib.crc32(bytes([module.training]), checksum)
+            for tensor in (*module._parameters.values(), *module._buffers.values()):
+                if tensor is not None:
+                    checksum = zlib.crc32(tensor.numpy(force=True).ravel("K").data, checksum)
+        return checksum
 
     def accepts(self, shapes: Mapping[str, Shape]) -> bool:
         return all(
@@ -51,20 +73,19 @@ class Compiled:
         return {name: blobs[own] for name, own in self._results.items()}
 
 
-def _lower_most(whole: Network, wanted: Freedom) -> tuple[Network, Network, Graph, Freedom]:
+def _lower_most(whole: Network, wanted: Freedom) -> tuple[Network, Network, Graph]:
     refused: set[Node] = set()
 
     def stays(node: Node) -> bool:
-        rule = rule_for(node.layer)
-        return rule is None or rule.decides or node in refused
+        return rule_for(node.layer) is None or decides(node.layer) or node in refused
 
     while True:
         head, tail = divide(whole, stays)
-        if not head.outputs:
-            first = f", '{tail.nodes[0].name}' ({tail.nodes[0].kind})," if tail.nodes else ""
-            raise ExportError(f"its first layer{first} cannot run in ONNX Runtime")
+        if not head.nodes:
+            first = tail.nodes[0]
+            raise ExportError(f"its first layer, '{first.name}' ({first.kind}), needs torch")
         try:
-            return head, tail, *lower(head, wanted)
+            return head, tail, lower(head, wanted)[0]
         except Refused as refusal:
             refused.add(refusal.node)
 

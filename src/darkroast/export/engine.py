@@ -1,8 +1,8 @@
 """The choice of engine, and the fast one."""
 
 import threading
-import zlib
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
@@ -43,22 +43,10 @@ def choose_engine(network: Network, name: str = "auto", *, eager: bool = False) 
     return TorchEngine(network)
 
 
-def state_checksum(network: Network) -> int:
-    """Changes with any weight, however it was written, and with any layer's mode."""
-    checksum = 0
-    for module in network.modules():
-        checksum = zlib.crc32(bytes([module.training]), checksum)
-        for tensor in (*module._parameters.values(), *module._buffers.values()):
-            if tensor is not None:
-                checksum = zlib.crc32(tensor.numpy(force=True).ravel("K").data, checksum)
-    return checksum
-
-
 class FastEngine:
     """Several threads may call it at once.
 
-    Each call sees what torch's own operations did to the weights. Only `refresh` sees a write
-    that went round them, through `.data` or a numpy view.
+    Each call sees what torch's own operations did to the weights. `refresh` sees any change.
     """
 
     def __init__(self, network: Network, *, eager: bool = False, required: bool = False) -> None:
@@ -66,24 +54,18 @@ class FastEngine:
         self._torch = TorchEngine(network)
         self._lock = threading.Lock()
         self._failed = False
-        self._start_over()
-
-    def _start_over(self) -> None:
-        self._weights = [*self._network.parameters(), *self._network.buffers()]
-        self._versions = self._current_versions()
-        self._checksum: int | None = None
         self._graphs: list[tuple[Purpose, Compiled]] = []
         self._known: dict[Call, Compiled] = {}
         self._savings: dict[Call, float] = {}
-        self._forgone = 0.0  # seconds that ONNX Runtime would have saved so far
-
-    def _current_versions(self) -> list[int]:
-        return [0 if tensor.is_inference() else tensor._version for tensor in self._weights]
+        self._forgone = 0.0  # seconds that ONNX Runtime would have saved since the last export
 
     def refresh(self) -> None:
         with self._lock:
-            if self._checksum is not None and self._checksum != state_checksum(self._network):
-                self._start_over()
+            self._drop_stale(thorough=True)
+
+    def _drop_stale(self, *, thorough: bool) -> None:
+        if any(graph.is_stale(thorough=thorough) for _, graph in self._graphs):
+            self._graphs, self._known = [], {}
 
     def __call__(
         self, feed: Mapping[str, NDArray[Any]], outputs: Sequence[str] | None
@@ -113,8 +95,7 @@ class FastEngine:
     def _compiled_for(self, feed: Feed, outputs: tuple[str, ...]) -> Compiled | None:
         call = ((tuple(feed), outputs), tuple(array.shape for array in feed.values()))
         with self._lock:
-            if self._versions != self._current_versions():
-                self._start_over()
+            self._drop_stale(thorough=False)
             return self._known.get(call) or self._prepare(call, feed)
 
     def _prepare(self, call: Call, feed: Feed) -> Compiled | None:
@@ -126,14 +107,14 @@ class FastEngine:
         earlier = [graph for own, graph in self._graphs if own == purpose]
         compiled = next((graph for graph in earlier if graph.accepts(shapes)), None)
         if compiled is None:
+            if not self._savings[call]:  # no layer is needed
+                return None
             self._forgone += self._savings[call]
             at_once = self._required or (self._eager and len(self._graphs) < _MOST_GRAPHS)
-            if not at_once and self._forgone < self._export_cost():
+            if not at_once and self._forgone < self._export_cost:
                 return None
             # A fixed size runs faster, so the size is set free only once it has changed.
             compiled = Compiled(self._network, feed, purpose[1], Freedom(size=bool(earlier)))
-            if self._checksum is None:
-                self._checksum = state_checksum(self._network)
             self._graphs = [*self._graphs, (purpose, compiled)][-_MOST_GRAPHS:]
             self._known, self._forgone = {}, 0.0
         self._known[call] = compiled
@@ -147,8 +128,10 @@ class FastEngine:
             for node, read, _ in part.walk_shapes(shapes)
         )
 
+    @cached_property
     def _export_cost(self) -> float:
-        return _EXPORT_COSTS + _EXPORT_COSTS_PER_WEIGHT * sum(x.numel() for x in self._weights)
+        weights = sum(tensor.numel() for tensor in self._network.parameters())
+        return _EXPORT_COSTS + _EXPORT_COSTS_PER_WEIGHT * weights
 
 
 def _array(value: Any) -> NDArray[np.float32]:

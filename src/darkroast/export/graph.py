@@ -22,10 +22,14 @@ _FOLDERS: dict[str, Callable[..., Any]] = {
     "Div": lambda a, b: a / b if a.dtype.kind == "f" else a // b,
     "Sqrt": np.sqrt,
     "Clip": np.clip,
+    "Min": np.minimum,
     "Cast": lambda x, to: x.astype(np.float32 if to.kind == "f" else to),
     "Range": lambda *limits: np.arange(*limits, dtype=limits[0].dtype),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Expand": lambda x, shape: x * np.ones(shape, x.dtype),
+    "Slice": lambda x, start, stop, axis, step: x[
+        (slice(None),) * axis[0] + (slice(start[0], stop[0], step[0]),)
+    ],
     "Reshape": lambda x, shape: x.reshape([n or x.shape[at] for at, n in enumerate(shape)]),
 }
 
@@ -140,6 +144,23 @@ class Value:
         if all(_is(amount, 0) for amount in amounts):
             return self
         return self.op("Pad", self.graph.vector(*amounts), self.like(fill))
+
+    def resize(self, sizes: Sequence["int | Value"], mode: str, places: str) -> "Value":
+        """Give a batch of maps these two sides. `places` is ONNX's coordinate transformation."""
+        shape = self.graph.vector(*self.sizes(0, 2), *sizes)
+        how = {"coordinate_transformation_mode": places, "nearest_mode": "floor"}
+        return self.op("Resize", None, None, shape, mode=mode, **how)
+
+    def flip(self, axis: int) -> "Value":
+        return self.slice(axis, -1, -END, -1)
+
+    def take(self, indices: Operand, axis: int = 0) -> "Value":
+        return self.op("Gather", self.graph.value(indices, np.int64), axis=axis)
+
+    def top(self, count: "int | Value", axis: int, *, largest: bool = True) -> list["Value"]:
+        """Return the values and their places, in order. Of equal ones, the first comes first."""
+        inputs = [self, self.graph.vector(count)]
+        return self.graph.ops("TopK", inputs, [self.dtype, np.int64], axis=axis, largest=largest)
 
     def repeat_pixels(self, down: int, across: int) -> "Value":
         factors = self.graph.value([1, 1, down, across], np.float32)

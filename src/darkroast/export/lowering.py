@@ -84,7 +84,7 @@ class _Lowering:
         self._graph = Graph()
         self._blobs: dict[str, Value] = {}
         self._casts: dict[tuple[str, np.dtype[Any]], Value] = {}
-        self._counted: set[str] = set()  # blobs whose first axis depends on the data
+        self._counted: dict[str, int] = {}  # for some blobs, an axis that depends on the data
 
     def finish(self) -> Graph:
         graph, network = self._graph, self._network
@@ -113,10 +113,11 @@ class _Lowering:
         graph = self._graph
         graph.layer = node.name
         graph.precision = np.dtype(np.float32) if rule.precise else self._precision
-        if rule.counts or self._counted.intersection(node.inputs):
-            self._counted.update(node.outputs)
+        axes = [rule.counts, *map(self._counted.get, node.inputs)]
+        if (axis := next((axis for axis in axes if axis is not None), None)) is not None:
+            self._counted.update(dict.fromkeys(node.outputs, axis))
         arrays = [self._blobs[name].array for name in node.inputs]
-        if arrays and all(array is not None for array in arrays):
+        if all(array is not None for array in arrays):
             graph.precision = np.dtype(np.float32)
             made = self._computed(node, arrays)
         else:
@@ -147,7 +148,7 @@ class _Lowering:
         """A free axis is the pair of its two lengths."""
         pairs = zip(self._shapes[name], self._other[name], strict=True)
         axes = [own if own == other else (own, other) for own, other in pairs]
-        return [(0, 0), *axes[1:]] if name in self._counted else axes
+        return [(0, 0) if at == self._counted.get(name) else n for at, n in enumerate(axes)]
 
     def _name_axes(self) -> None:
         """An output's axis that follows the first input's takes its name."""
@@ -159,6 +160,6 @@ class _Lowering:
         for name in [*graph.inputs, *graph.outputs]:
             follows = name == first or name not in graph.inputs
             graph.axis_names[name] = [
-                axis if isinstance(axis, int) else follows and known.get(axis) or f"{name}_{at}"
+                axis if isinstance(axis, int) else (follows and known.get(axis)) or f"{name}_{at}"
                 for at, axis in enumerate(self._axes(name))
             ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from darkroast.export.graph import Value
 from darkroast.graph.layer import Layer
@@ -15,10 +15,10 @@ Emit = TypeVar("Emit", bound=Callable[..., Value | Sequence[Value]])
 class Rule:
     emit: Callable[..., Value | Sequence[Value]]  # takes the layer, then its inputs
     precise: bool = False  # stays float32 in an FP16 export
-    # Its result jumps when a close call goes the other way, as with ArgMax and NMS. Such a layer
-    # is checked apart from those before it, and the fast engine leaves it to torch.
-    decides: bool = False
-    counts: bool = False  # the length of its outputs' first axis depends on the data
+    # Whether its result jumps when a close call goes the other way, as with ArgMax and NMS, or it
+    # keeps a state. Such a layer is checked apart, and the fast engine leaves it to torch.
+    decides: bool | Callable[[Any], bool] = False
+    counts: int | None = None  # the axis of its outputs whose length depends on the data
 
 
 class NotExportable(Exception):
@@ -29,12 +29,17 @@ _RULES: dict[type[Layer], Rule] = {}
 
 
 def exports(
-    *classes: type[Layer], precise: bool = False, decides: bool = False, counts: bool = False
+    *classes: type[Layer],
+    precise: bool = False,
+    decides: bool | Callable[[Any], bool] = False,
+    counts: int | None = None,
 ) -> Callable[[Emit], Emit]:
     """Register a rule. A subclass may compute anything, so it does not inherit one."""
 
     def add(emit: Emit) -> Emit:
-        _RULES.update(dict.fromkeys(classes, Rule(emit, precise or decides, decides, counts)))
+        _RULES.update(
+            dict.fromkeys(classes, Rule(emit, precise or decides is True, decides, counts))
+        )
         return emit
 
     return add
@@ -47,3 +52,8 @@ def rule_for(layer: Layer) -> Rule | None:
             if kind.__module__.startswith(f"darkroast.{front_end}."):
                 import_module(f"darkroast.export.{front_end}")
     return _RULES.get(kind)
+
+
+def decides(layer: Layer) -> bool:
+    rule = rule_for(layer)
+    return rule is not None and (rule.decides(layer) if callable(rule.decides) else rule.decides)

@@ -13,11 +13,13 @@ from darkroast.data.items import map_items
 from darkroast.data.pool import usable_cores
 from darkroast.errors import BadSample, DataError, UsageError
 from darkroast.formats.images import Pixels, list_images, read_image
+from darkroast.inference.prefetch import ahead
 from darkroast.inference.video import is_video_name, read_frames
 
 Source = files.StrPath | Pixels  # an image file, a folder of them, a video, or RGB pixels
 
 _IMAGES_PER_WORKER = 64
+_FRAMES_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,14 @@ def prepare_all(
             paths = [path for _, name in group for path in _expand(str(name))]
             for are_videos, some in groupby(paths, is_video_name):
                 if are_videos:
-                    yield from _prepare_videos(some, preparer)
+                    yield from ahead(_prepare_videos(list(some), preparer), _FRAMES_AHEAD)
                 else:
                     yield from _prepare_files(list(some), preparer, workers)
 
 
-def _prepare_videos(paths: Iterable[Path], preparer: Preparer) -> Iterator[Prepared | Unusable]:
+def _prepare_videos(
+    paths: list[Path], preparer: Preparer
+) -> Generator[Prepared | Unusable, None, None]:
     for path in paths:
         try:
             for number, (pixels, rate) in enumerate(read_frames(path)):

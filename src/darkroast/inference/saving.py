@@ -1,7 +1,10 @@
-"""Write each picture, or video, with its predictions drawn on it."""
+"""Write each picture, or video, with its predictions drawn on it, and its features."""
 
+import zipfile
 from itertools import count
 from pathlib import Path
+
+import numpy as np
 
 from darkroast import files
 from darkroast.formats.images import Pixels, encode_image
@@ -33,6 +36,16 @@ class PictureSaver:
             size = (drawn.shape[1], drawn.shape[0])
             self._video = VideoWriter(self.place_for(source, ".mp4"), frame_rate, size)
         self._video.write(drawn)
+
+    def save_outputs(self, prediction: Prediction) -> None:
+        """Write its arrays as an .npz file, under their blobs' names."""
+        frame = "" if prediction.frame is None else f"_{prediction.frame:06}"
+        place = self.place_for(Path(prediction.image), f"{frame}.npz")
+        # numpy's savez would take a blob named "file" for its own argument.
+        with files.atomic_write(place) as stream, zipfile.ZipFile(stream, "w") as archive:
+            for name, array in (prediction.outputs or {}).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, array)
 
     def close(self) -> None:
         """Finish the video in hand, if there is one."""

@@ -40,6 +40,7 @@ class Task(ABC):
     # RGB pixels (H, W, 3) to the net's inputs, with a batch of one. Runs in workers: no torch.
     prepare: Callable[[NDArray[np.uint8]], Arrays]
     outputs: Sequence[str]  # the blobs that `interpret` reads
+    names: Sequence[str] = ()  # of the classes
     batchable: bool = True  # whether the net takes several images at once
 
     @abstractmethod

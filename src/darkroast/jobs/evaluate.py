@@ -7,6 +7,7 @@ from typing import Any
 from darkroast import notices
 from darkroast.data.quarantine import Quarantine
 from darkroast.errors import DataError
+from darkroast.export.engine import choose_engine
 from darkroast.files import StrPath
 from darkroast.frontends import frontend_for, locate_weights
 from darkroast.graph.devices import (
@@ -36,6 +37,7 @@ def evaluate(definition: StrPath, weights: StrPath, **options: Any) -> Scores:
 def run_evaluation(evaluation: Evaluation, chosen: EvaluateOptions, path: Path) -> Scores:
     """`path` is the definition, which messages name."""
     device = evaluation.network.device
+    evaluation.engine = choose_engine(evaluation.network, chosen.engine)
     quarantine = Quarantine(max_bad=chosen.max_bad, strict=chosen.strict)
     workers = default_workers(device) if chosen.workers is None else chosen.workers
     keep_freed_memory()

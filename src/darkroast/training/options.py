@@ -30,6 +30,7 @@ class EvaluateOptions:
     data: StrPath | None = None
     iterations: int | None = None  # batches; by default the whole set, once
     size: tuple[int, int] | None = None  # width and height of the net's input
+    engine: str = "auto"  # or "torch" or "onnx"
     workers: int | None = None
     device: str | None = None
     max_bad: float = DEFAULT_MAX_BAD

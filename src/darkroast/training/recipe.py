@@ -80,6 +80,10 @@ class Evaluation(ABC):
     feeds: Sequence[Feed]
     best_by: str | None = None  # a score; its highest value so far earns an `Occasion.BEST`
     least_parts: int = 1  # that a batch is split into from the start, to fit in memory
+    engine: Callable[..., Mapping[str, Tensor]] | None = None  # runs the network in its place
+
+    def blobs(self, feed: Mapping[str, Tensor], outputs: Sequence[str]) -> dict[str, Tensor]:
+        return dict((self.engine or self.network)(feed, outputs))
 
     @abstractmethod
     def batch_numbers(self, iteration: int) -> range: ...

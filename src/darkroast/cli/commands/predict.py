@@ -7,6 +7,7 @@ import typer
 
 from darkroast import notices
 from darkroast.cli import options as shared
+from darkroast.cli import prediction_options as predicting
 from darkroast.errors import DataError, printable
 
 if TYPE_CHECKING:
@@ -25,35 +26,30 @@ def predict(
     inputs: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="Images, folders or videos.")
     ],
-    threshold: Annotated[
-        float | None, typer.Option(min=0, max=1, help="The least confidence.")
-    ] = None,
+    threshold: predicting.ThresholdOption = None,
     top: Annotated[int, typer.Option(min=1, help="Classes to give for each image.")] = 5,
-    save: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw the results here.")] = None,
-    names: Annotated[Path | None, typer.Option(help="Class names, one a line.")] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Draw the results, and save blobs, here.")
+    ] = None,
+    blob: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Give this blob's values too. May be repeated."),
+    ] = None,
+    names: predicting.NamesOption = None,
     data: shared.DataOption = None,
     size: shared.SizeOption = None,
-    nms: Annotated[
-        float | None, typer.Option(min=0, max=1, help="Overlap that suppresses a box.")
-    ] = None,
-    letterbox: Annotated[bool | None, typer.Option(help="Keep the aspect ratio (Darknet).")] = None,
-    mean: Annotated[
-        str | None, typer.Option(metavar="FILE|B,G,R", help="To subtract from the pixels (Caffe).")
-    ] = None,
-    scale: Annotated[
-        float | None, typer.Option(help="To multiply by, after the mean (Caffe).")
-    ] = None,
-    channel_order: Annotated[
-        str | None, typer.Option(metavar="bgr|rgb", help="What the net was trained on (Caffe).")
-    ] = None,
+    nms: predicting.OverlapOption = None,
+    letterbox: predicting.LetterboxOption = None,
+    mean: predicting.MeanOption = None,
+    scale: predicting.ScaleOption = None,
+    channel_order: predicting.ChannelOrderOption = None,
+    engine: predicting.EngineOption = predicting.EngineName.AUTO,
     workers: shared.WorkersOption = None,
     device: shared.DeviceOption = "auto",
     allow_python: shared.AllowPythonOption = False,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Find classes or objects in images."""
-    if channel_order not in (None, "bgr", "rgb"):
-        raise typer.BadParameter("--channel-order is bgr or rgb")
     input_size = shared.parse_size(size)
     from darkroast.model import load
 
@@ -61,6 +57,8 @@ def predict(
         inputs,
         save=save,
         workers=workers,
+        engine=engine.value,
+        blobs=blob or (),
         threshold=threshold,
         top=top,
         names=names,
@@ -68,9 +66,9 @@ def predict(
         size=input_size,
         nms=nms,
         letterbox=letterbox,
-        mean=_parse_mean(mean),
+        mean=predicting.parse_mean(mean),
         scale=scale,
-        channel_order=channel_order,
+        channel_order=channel_order and channel_order.value,
     )
     entries, failed, answered = [], [], 0
     for prediction in predictions:
@@ -84,6 +82,10 @@ def predict(
             print(*map(printable, _lines(prediction)), sep="\n")
     if as_json:
         shared.print_json(entries)
+    elif blob and save is None:
+        notices.inform(
+            "a blob's values are only glimpsed here; --save DIR or --json gives them all"
+        )
     _report_failures(failed, answered)
 
 
@@ -94,13 +96,6 @@ def _report_failures(failed: list["Prediction"], answered: int) -> None:
         notices.warn(str(prediction.error), file=prediction.image)
     if fatal:
         raise DataError(str(fatal.error), file=fatal.image, fix="name an image file that is whole")
-
-
-def _parse_mean(text: str | None) -> str | list[float] | None:
-    try:
-        return None if text is None else [float(value) for value in text.split(",")]
-    except ValueError:
-        return text
 
 
 def _lines(prediction: "Prediction") -> list[str]:

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from darkroast import limits
 from darkroast.cli import options as shared
-from darkroast.data.quarantine import DEFAULT_MAX_BAD
+from darkroast.cli.prediction_options import EngineName, EngineOption
 from darkroast.errors import printable
 
 
@@ -21,9 +22,10 @@ def evaluate(
         int | None, typer.Option(min=1, help="Batches to score; by default the whole set, once.")
     ] = None,
     size: shared.SizeOption = None,
+    engine: EngineOption = EngineName.AUTO,
     workers: shared.WorkersOption = None,
     device: shared.DeviceOption = "auto",
-    max_bad: shared.MaxBadOption = DEFAULT_MAX_BAD,
+    max_bad: shared.MaxBadOption = limits.BAD_SHARE,
     strict: shared.StrictOption = False,
     allow_python: shared.AllowPythonOption = False,
     as_json: shared.JsonOption = False,
@@ -38,6 +40,7 @@ def evaluate(
         data=data,
         iterations=iterations,
         size=input_size,
+        engine=engine.value,
         workers=workers,
         device=device,
         max_bad=max_bad,

@@ -75,7 +75,7 @@ class Validation(Evaluation):
     ) -> Iterator[tuple[Batch, dict[str, Tensor]]]:
         for batch in batches:
             if batch.count:
-                blobs = self.network(feed_of(batch), [*outputs, *self.net.losses])
+                blobs = self.blobs(feed_of(batch), [*outputs, *self.net.losses])
                 self._images += batch.count
                 if self.net.losses:
                     self._loss += float(mean_loss(self.net, blobs)) * batch.count

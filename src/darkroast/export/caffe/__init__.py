@@ -1,5 +1,23 @@
 """Rules for Caffe's layers. Importing this package registers them."""
 
-from darkroast.export.caffe import elementwise, normalising, shaping, windows
+from darkroast.export.caffe import (
+    detection,
+    elementwise,
+    normalising,
+    pooling,
+    recurrent,
+    regions,
+    shaping,
+    windows,
+)
 
-__all__ = ["elementwise", "normalising", "shaping", "windows"]
+__all__ = [
+    "detection",
+    "elementwise",
+    "normalising",
+    "pooling",
+    "recurrent",
+    "regions",
+    "shaping",
+    "windows",
+]

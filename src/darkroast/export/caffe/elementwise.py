@@ -3,11 +3,43 @@
 from functools import reduce
 from operator import add, mul
 
+from darkroast.caffe.layers import activations
 from darkroast.caffe.layers.dropout import Dropout
 from darkroast.caffe.layers.eltwise import Eltwise
-from darkroast.caffe.layers.rectifiers import PReLU, ReLU
+from darkroast.caffe.layers.rectifiers import PReLU, ReLU, ReLU6
+from darkroast.caffe.layers.scale import Axpy
 from darkroast.export.graph import Value
 from darkroast.export.rules import NotExportable, exports
+
+exports(activations.AbsVal)(lambda layer, x: x.op("Abs"))
+exports(activations.BNLL)(lambda layer, x: x.op("Softplus"))
+exports(activations.Clip)(lambda layer, x: x.clip(layer.low, layer.high))
+exports(activations.ELU)(lambda layer, x: x.op("Elu", alpha=layer.alpha))
+exports(activations.Mish)(lambda layer, x: x * x.op("Softplus").op("Tanh"))
+exports(activations.Sigmoid)(lambda layer, x: x.op("Sigmoid"))
+exports(activations.Swish)(lambda layer, x: x * (x * layer.beta).op("Sigmoid"))
+exports(activations.TanH)(lambda layer, x: x.op("Tanh"))
+exports(activations.Threshold, decides=True)(lambda layer, x: (x > layer.threshold).float())
+
+
+@exports(activations.Power)
+def power(layer: activations.Power, x: Value) -> Value:
+    return (x * layer.scale + layer.shift) ** layer.power
+
+
+@exports(activations.Exp, precise=True)
+def exp(layer: activations.Exp, x: Value) -> Value:
+    return (x * layer.scale + layer.shift).op("Exp")
+
+
+@exports(activations.Log, precise=True)
+def log(layer: activations.Log, x: Value) -> Value:
+    return (x * layer.scale + layer.shift).op("Log") / layer.divisor
+
+
+@exports(ReLU6)
+def relu6(layer: ReLU6, x: Value) -> Value:
+    return x.op("LeakyRelu", alpha=layer.slope).op("Min", 6.0) if layer.slope else x.clip(0, 6)
 
 
 @exports(ReLU)
@@ -22,9 +54,9 @@ def prelu(layer: PReLU, x: Value) -> Value:
 
 @exports(Dropout)
 def dropout(layer: Dropout, x: Value) -> Value:
-    if layer.in_training and layer.ratio:
+    if (layer.in_training or layer.always_drops) and layer.ratio:
         raise NotExportable("it drops values at random, as in training")
-    return x
+    return x if layer.scales_in_training else x * (1 - layer.ratio)
 
 
 @exports(Eltwise)
@@ -34,3 +66,8 @@ def eltwise(layer: Eltwise, *bottoms: Value) -> Value:
     if layer.operation == "PROD":
         return reduce(mul, bottoms)
     return reduce(add, (x * c for x, c in zip(bottoms, layer.coefficients, strict=True)))
+
+
+@exports(Axpy)
+def axpy(layer: Axpy, a: Value, x: Value, y: Value) -> Value:
+    return x * (a if len(a.shape) == 4 else a.reshape(0, 0, 1, 1)) + y

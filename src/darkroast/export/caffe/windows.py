@@ -1,26 +1,55 @@
-"""Convolution, pooling and InnerProduct."""
+"""Convolution, InnerProduct and resizing."""
+
+from math import prod
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from darkroast.caffe.layers.convolution import Convolution
+from darkroast.caffe.layers.convolution import Convolution, Deconvolution, Im2col
 from darkroast.caffe.layers.inner_product import InnerProduct
-from darkroast.caffe.layers.pooling import Pooling
-from darkroast.export.graph import Value
+from darkroast.caffe.layers.resizing import Interp, Upsample
+from darkroast.export.graph import END, Value
 from darkroast.export.rules import exports
 
-_LEADING = [(0, 0), (0, 0)]  # no padding on the batch and the channels
+
+@exports(Convolution, Deconvolution)
+def convolution(layer: Convolution | Deconvolution, *bottoms: Value) -> list[Value]:
+    kind = "Conv" if isinstance(layer, Convolution) else "ConvTranspose"
+    return [_slide(kind, layer, x, layer.weight, layer.bias, layer.group) for x in bottoms]
 
 
-@exports(Convolution)
-def convolution(layer: Convolution, *bottoms: Value) -> list[Value]:
-    window = {
-        "kernel_shape": layer.kernel,
-        "strides": layer.stride,
-        "pads": layer.pad * 2,
-        "dilations": layer.dilation,
-        "group": layer.group,
-    }
-    return [x.op("Conv", layer.weight, layer.bias, **window) for x in bottoms]
+@exports(Im2col)
+def im2col(layer: Im2col, x: Value) -> Value:
+    """A convolution whose filters each pick one place of one channel's window."""
+    channels = x.fixed(layer.channel_axis)
+    picks = torch.eye(prod(layer.kernel)).repeat(channels, 1).view(-1, 1, *layer.kernel)
+    return _slide("Conv", layer, x, picks, None, channels)
+
+
+def _slide(
+    kind: str,
+    layer: Convolution | Deconvolution | Im2col,
+    x: Value,
+    weight: Tensor,
+    bias: Tensor | None,
+    group: int,
+) -> Value:
+    """ONNX wants one axis before the channels, and at least one after."""
+    at, kernel = layer.channel_axis, layer.kernel
+    usual = at == 1 and bool(kernel)
+    maps = x if usual else x.reshape(-1, *x.sizes(at), *[1] * (not kernel))
+    y = maps.op(
+        kind,
+        weight if kernel else weight[..., None],
+        bias,
+        kernel_shape=kernel or (1,),
+        strides=layer.stride or (1,),
+        pads=(layer.pad or (0,)) * 2,
+        dilations=layer.dilation or (1,),
+        group=group,
+    )
+    return y if usual else y.reshape(*x.sizes(0, at), *map(y.size, range(1, 2 + len(kernel))))
 
 
 @exports(InnerProduct)
@@ -33,39 +62,25 @@ def inner_product(layer: InnerProduct, x: Value) -> Value:
     return y if layer.first_axis == 1 else y.reshape(*x.sizes(0, layer.first_axis), layer.fan_out)
 
 
-@exports(Pooling)
-def pooling(layer: Pooling, x: Value) -> Value:
-    """Runtimes differ on ceil_mode, so rounding up is spelt out as padding at the far ends."""
-    if layer.is_global:
-        return x.op("GlobalAveragePool" if layer.method == "AVE" else "GlobalMaxPool")
-    near, kernel = layer.pad, layer.kernel
-    far = tuple(_far_padding(layer, axis, n) for axis, n in enumerate(x.shape[2:]))
-    window = {"kernel_shape": kernel, "strides": layer.stride}
-    has_empty_window = any(end >= k for end, k in zip(far, kernel, strict=True))
-    if layer.method == "MAX":
-        if not has_empty_window:
-            return x.op("MaxPool", pads=near + far, **window)
-        padded = x.pad([*_LEADING, *zip(near, far, strict=True)], np.finfo(x.dtype).min)
-        return padded.op("MaxPool", **window)
-    if near == far:
-        return x.op("AveragePool", pads=near + far, count_include_pad=1, **window)
-    # The declared padding counts towards the mean, and the overhang does not.
-    overhang = tuple(end - p for end, p in zip(far, near, strict=True))
-    x = x.pad([*_LEADING, *zip(near, near, strict=True)])
-    if not has_empty_window:
-        return x.op("AveragePool", pads=(0,) * len(near) + overhang, **window)
-    total, counted = (
-        values.pad([*_LEADING, *((0, end) for end in overhang)]).op("AveragePool", **window)
-        for values in (x, x.like(1).op("Expand", x.op("Shape", dtype=np.int64)))
-    )
-    return total / counted.op("Max", 1e-6)
+@exports(Interp)
+def interp(layer: Interp, x: Value, like: Value | None = None) -> Value:
+    zoomed = [(n - layer.cut - 1) / layer.shrink * layer.zoom + 1 for n in x.sizes(2)]
+    sizes = like.sizes(2) if like else layer.size or zoomed
+    shape = x.shape
+    for axis in (2, 3) if layer.cut else ():
+        x = x.slice(axis, layer.first, layer.first - layer.cut or END)
+        x.shape = (*shape[:2], None, None)
+    return x.resize(sizes, "linear", "align_corners")
 
 
-def _far_padding(layer: Pooling, axis: int, length: int | None) -> int:
-    kernel, stride, pad = layer.kernel[axis], layer.stride[axis], layer.pad[axis]
-    most = pad + (stride - 1) * layer.rounds_up
-    if any(layer.pad):  # then no window starts beyond the input
-        most = min(most, kernel - 1)
-    if length is None:
-        return most
-    return max(pad, most - (length + pad + most - kernel) % stride)
+@exports(Upsample, precise=True)  # half precision cannot count a mask's pixels
+def upsample(layer: Upsample, x: Value, mask: Value | None = None) -> Value:
+    if mask is None and layer.size is None and not any(layer.odd):
+        return x.repeat_pixels(*layer.factors)
+    axes = zip(x.sizes(2), layer.factors, layer.odd, strict=True)
+    height, width = layer.size or [n * factor - int(odd) for n, factor, odd in axes]
+    if mask is None:
+        return x.resize([height, width], "nearest", "asymmetric")
+    zeros = x.like(0).expand(*x.sizes(0, 2), height * width)
+    places, values = mask.reshape(0, 0, -1).cast(np.int64), x.reshape(0, 0, -1)
+    return zeros.op("ScatterElements", places, values, axis=2).reshape(0, 0, height, width)

@@ -8,6 +8,7 @@ from darkroast.darknet.layers.classification import Softmax
 from darkroast.darknet.layers.heads import AnchoredDetector
 from darkroast.darknet.layers.region import Detection, Region
 from darkroast.darknet.layers.yolo import GaussianYolo, Yolo
+from darkroast.export.formulas import cells, sides
 from darkroast.export.graph import Value
 from darkroast.export.rules import NotExportable, exports
 
@@ -35,14 +36,8 @@ def _by_anchor(layer: AnchoredDetector, x: Value) -> Value:
     return x.transpose(0, 2, 3, 1).reshape(0, 0, 0, slots, x.fixed(1) // slots)
 
 
-def _sides(maps: Value) -> Value:
-    return maps.graph.vector(maps.size(3), maps.size(2)).float()
-
-
 def _centres(offsets: Value, maps: Value) -> Value:
-    columns = maps.positions(3).reshape(1, 1, -1, 1, 1) * [1, 0]
-    rows = maps.positions(2).reshape(1, -1, 1, 1, 1) * [0, 1]
-    return (offsets + (columns + rows)) / _sides(maps)
+    return (offsets + cells(maps)) / sides(maps)
 
 
 def _rows(centres: Value, sizes: Value, objectness: Value, classes: Value, count: int) -> Value:
@@ -64,7 +59,7 @@ def yolo(layer: Yolo, x: Value, image: Value) -> Value:
     factors = 4 * sizes * sizes if layer.rules.new_coords else sizes.op("Exp")
     return _rows(
         _centres(_stretched(layer, squashed.slice(_BY_CELL, 0, 2)), x),
-        factors * (x.like(layer.anchors[layer.mask]) / _sides(image)),
+        factors * (x.like(layer.anchors[layer.mask]) / sides(image)),
         squashed.slice(_BY_CELL, 4, 5),
         squashed.slice(_BY_CELL, 5),
         layer.classes,
@@ -75,7 +70,7 @@ def yolo(layer: Yolo, x: Value, image: Value) -> Value:
 def gaussian_yolo(layer: GaussianYolo, x: Value, image: Value) -> Value:
     raw = _by_anchor(layer, x)
     squashed = raw.op("Sigmoid")
-    anchors = x.like(layer.anchors[layer.mask]) / _sides(image)
+    anchors = x.like(layer.anchors[layer.mask]) / sides(image)
     sizes = raw.slice(_BY_CELL, 4, 8, 2).op("Exp") * anchors
     centres = _centres(_stretched(layer, squashed.slice(_BY_CELL, 0, 4, 2)), x)
     certainty = 1 - squashed.slice(_BY_CELL, 1, 8, 2).reduce("Mean", _BY_CELL)
@@ -93,7 +88,7 @@ def region(layer: Region, x: Value, image: Value) -> Value:
         objectness = objectness * (1 - (objectness < 0.5).float())
     return _rows(
         _centres(raw.slice(_BY_CELL, 0, 2).op("Sigmoid"), x),
-        raw.slice(_BY_CELL, 2, 4).op("Exp") * (x.like(layer.anchors) / _sides(x)),
+        raw.slice(_BY_CELL, 2, 4).op("Exp") * (x.like(layer.anchors) / sides(x)),
         objectness,
         classes.op("Softmax", axis=_BY_CELL) if layer.softmax else classes,
         layer.classes,
@@ -108,10 +103,10 @@ def detection(layer: Detection, x: Value, image: Value) -> Value:
         vector.slice(1, *span).reshape(0, side, side, slots, -1)
         for span, slots in zip(pairwise(ends), (1, count, count), strict=True)
     )
-    cells = np.stack(np.meshgrid(range(side), range(side)), -1)[:, :, None]
+    grid = np.stack(np.meshgrid(range(side), range(side)), -1)[:, :, None]
     sizes = boxes.slice(_BY_CELL, 2)
     return _rows(
-        (boxes.slice(_BY_CELL, 0, 2) + cells) / side,
+        (boxes.slice(_BY_CELL, 0, 2) + grid) / side,
         sizes * sizes if layer.squared else sizes,
         objectness,
         classes.op("Softmax", axis=_BY_CELL) if layer.softmax else classes,

@@ -7,6 +7,7 @@ from darkroast.darknet.layers.regularising import Crop
 from darkroast.darknet.layers.reshaping import Reorg, Reorg3d, Upsample
 from darkroast.darknet.layers.windows import Antialiasing
 from darkroast.export.darknet.activations import require_inference
+from darkroast.export.formulas import move_blocks, reorg_sizes
 from darkroast.export.graph import Value
 from darkroast.export.rules import exports
 
@@ -75,21 +76,11 @@ def crop(layer: Crop, x: Value) -> Value:
 
 @exports(Reorg3d, Reorg)
 def reorg(layer: Reorg3d, x: Value) -> Value:
-    step, shuffles = layer.stride, isinstance(layer, Reorg)
+    result = reorg_sizes(x, layer.stride, reverse=layer.reverse)
     if isinstance(layer, Reorg) and layer.extra:
         return x.op("Flatten").pad([_NONE, (0, layer.extra)])
-    given = channels, height, width = x.sizes(1)
-    if layer.reverse:
-        result = [channels / step**2, height * step, width * step]
-    else:
-        result = [channels * step**2, height / step, width / step]
     if isinstance(layer, Reorg) and layer.flatten:
-        rows = x.reshape(0, -1, channels) if layer.reverse else x.reshape(0, 0, -1)
+        rows = x.reshape(0, -1, x.size(1)) if layer.reverse else x.reshape(0, 0, -1)
         return rows.transpose(0, 2, 1).reshape(0, *result)
-    channels, height, width = given if shuffles else result
-    depth = channels / step**2
-    if layer.reverse:
-        moved = x.reshape(0, step, step, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
-    else:
-        moved = x.reshape(0, depth, height, step, width, step).transpose(0, 3, 5, 1, 2, 4)
-    return moved.reshape(0, *result)
+    deep = x.sizes(1) if isinstance(layer, Reorg) else result
+    return move_blocks(x, deep, layer.stride, reverse=layer.reverse)

@@ -1,0 +1,79 @@
+"""darkroast export"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from darkroast.cli import options as shared
+from darkroast.cli import prediction_options as predicting
+from darkroast.errors import printable
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(export)
+
+
+def export(
+    model: shared.ModelArgument,
+    weights: shared.WeightsArgument,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")
+    ],
+    blob: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An output, in place of the net's own. May be repeated."),
+    ] = None,
+    batch: Annotated[int | None, typer.Option(min=1, help="Fix the batch size.")] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", help="Fix the input's size.")] = None,
+    nms: Annotated[bool, typer.Option("--nms", help="End a detector with NMS.")] = False,
+    threshold: predicting.ThresholdOption = None,
+    overlap: predicting.OverlapOption = None,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Use half precision inside.")] = False,
+    image: Annotated[
+        Path | None, typer.Option(help="Check on this picture, as well as on noise.")
+    ] = None,
+    names: predicting.NamesOption = None,
+    data: shared.DataOption = None,
+    letterbox: predicting.LetterboxOption = None,
+    mean: predicting.MeanOption = None,
+    scale: predicting.ScaleOption = None,
+    channel_order: predicting.ChannelOrderOption = None,
+    allow_python: shared.AllowPythonOption = False,
+    as_json: shared.JsonOption = False,
+) -> None:
+    """Write a model as ONNX, and check it against the model."""
+    input_size = shared.parse_size(size)
+    from darkroast.jobs import export as job
+
+    done = job.export_onnx(
+        model,
+        weights,
+        output,
+        blobs=blob or (),
+        batch=batch,
+        size=input_size,
+        nms=nms,
+        threshold=threshold,
+        overlap=overlap,
+        fp16=fp16,
+        image=image,
+        allow_python=allow_python,
+        names=names,
+        data=data,
+        letterbox=letterbox,
+        mean=predicting.parse_mean(mean),
+        scale=scale,
+        channel_order=channel_order and channel_order.value,
+    )
+    if as_json:
+        shared.print_json(asdict(done))
+        return
+    print(printable(f"wrote {done.file} ({done.bytes / 1e6:.2f} MB)"))
+    for role, blobs in (("input ", done.inputs), ("output", done.outputs)):
+        for name, axes in blobs.items():
+            print(printable(f"  {role}  {name}: {' x '.join(map(str, axes)) or 'scalar'}"))
+    tried = ", ".join("x".join(map(str, next(iter(x.values()), ()))) for x in done.checked)
+    print(f"largest difference in ONNX Runtime: {done.difference:.1e} of an output's scale")
+    print(f"  {done.tolerance:.0e} is allowed; checked at {tried}")

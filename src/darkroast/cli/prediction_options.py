@@ -1,0 +1,43 @@
+"""Options about a net's pictures and findings, which `predict` and `export` share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class ChannelOrder(StrEnum):
+    BGR = "bgr"
+    RGB = "rgb"
+
+
+class EngineName(StrEnum):
+    AUTO = "auto"
+    TORCH = "torch"
+    ONNX = "onnx"
+
+
+EngineOption = Annotated[
+    EngineName, typer.Option(help="What runs the net; auto takes ONNX Runtime where it pays.")
+]
+ThresholdOption = Annotated[float | None, typer.Option(min=0, max=1, help="The least confidence.")]
+OverlapOption = Annotated[
+    float | None, typer.Option(min=0, max=1, help="Overlap that suppresses a box.")
+]
+NamesOption = Annotated[Path | None, typer.Option(help="Class names, one a line.")]
+LetterboxOption = Annotated[bool | None, typer.Option(help="Keep the aspect ratio (Darknet).")]
+MeanOption = Annotated[
+    str | None, typer.Option(metavar="FILE|B,G,R", help="To subtract from the pixels (Caffe).")
+]
+ScaleOption = Annotated[float | None, typer.Option(help="To multiply by, after the mean (Caffe).")]
+ChannelOrderOption = Annotated[
+    ChannelOrder | None, typer.Option(help="What the net was trained on (Caffe).")
+]
+
+
+def parse_mean(text: str | None) -> str | list[float] | None:
+    try:
+        return None if text is None else [float(value) for value in text.split(",")]
+    except ValueError:
+        return text

@@ -1,0 +1,50 @@
+"""A layer as OpenCV lists it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from darkroast.errors import UsageError
+
+Array = NDArray[Any]
+
+
+def _as_it_is(blob: Array, images: int) -> Array:
+    return blob
+
+
+@dataclass
+class Layer:
+    name: str
+    type: str
+    # The network's blobs that it gives. It has none where OpenCV splits what is one layer here.
+    tops: Sequence[str] = ()
+    # Puts the first of them into OpenCV's layout, given the number of images.
+    layout: Callable[[Array, int], Array] = _as_it_is
+    weights: Sequence[Tensor] = ()
+    is_output: bool = False
+
+    def outputNameToIndex(self, outputName: str) -> int:
+        return self.tops.index(outputName) if outputName in self.tops else -1
+
+    @property
+    def blobs(self) -> tuple[Array, ...]:
+        """Copies of the weights. Assign a list to change them."""
+        return tuple(np.array(tensor.numpy(force=True), order="C") for tensor in self.weights)
+
+    @blobs.setter
+    def blobs(self, arrays: Sequence[ArrayLike]) -> None:
+        given = [torch.tensor(np.array(array, np.float32)) for array in arrays]
+        sizes = [tensor.numel() for tensor in self.weights]
+        if [tensor.numel() for tensor in given] != sizes[: len(given)]:
+            raise UsageError(
+                f"the blobs do not fit layer '{self.name}'",
+                fix=f"give arrays of {sizes} values" if sizes else "choose a layer with weights",
+            )
+        for tensor, values in zip(self.weights, given, strict=False):
+            tensor.detach().copy_(values.reshape(tensor.shape))

@@ -1,0 +1,28 @@
+from importlib import import_module
+
+import pytest
+
+from darkroast.caffe.layers.rectifiers import ReLU
+from darkroast.export import cache, rules, runtime
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("DARKROAST_CACHE", str(tmp_path / "cache"))
+    return cache.folder()
+
+
+@pytest.fixture
+def onnx_runs(monkeypatch):
+    """The sessions that ONNX Runtime has run, one entry for each run."""
+    runs, call = [], runtime.Session.__call__
+    monkeypatch.setattr(
+        runtime.Session, "__call__", lambda s, feed: runs.append(s) or call(s, feed)
+    )
+    return runs
+
+
+@pytest.fixture
+def wrong_relu(monkeypatch):
+    import_module("darkroast.export.caffe")
+    monkeypatch.setitem(rules._RULES, ReLU, rules.Rule(lambda layer, x: x.op("Relu") * 1.01))

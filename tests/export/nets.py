@@ -1,0 +1,48 @@
+"""Small models on disk."""
+
+import numpy as np
+
+import darkroast
+
+YOLO = """[net] width=32 height=32 channels=3
+[convolutional] filters=8 size=3 stride=2 pad=1 batch_normalize=1 activation=leaky
+[maxpool] size=2 stride=2
+[convolutional] filters=14 size=1 activation=linear
+[yolo] classes=2 num=2 mask=0,1 anchors=6,8,12,10
+"""
+
+_FILLED = 'weight_filler { type: "msra" } bias_filler { type: "uniform" }'
+FEATURES = f"""
+input: "data" input_shape {{ dim: [10, 3, 16, 16] }}
+layer {{ name: "conv" type: "Convolution" bottom: "data" top: "conv"
+        convolution_param {{ num_output: 4 kernel_size: 3 {_FILLED} }} }}
+layer {{ name: "norm" type: "BatchNorm" bottom: "conv" top: "conv" batch_norm_param {{ eps: 2 }} }}
+layer {{ name: "scale" type: "Scale" bottom: "conv" top: "conv"
+        scale_param {{ bias_term: true filler {{ type: "uniform" }} }} }}
+layer {{ name: "relu" type: "ReLU" bottom: "conv" top: "conv" }}
+layer {{ name: "pool" type: "Pooling" bottom: "conv" top: "pool"
+        pooling_param {{ kernel_size: 3 stride: 2 }} }}
+"""
+CLASSIFIER = f"""{FEATURES}
+layer {{ name: "fc" type: "InnerProduct" bottom: "pool" top: "fc"
+        inner_product_param {{ num_output: 3 {_FILLED} }} }}
+layer {{ name: "prob" type: "Softmax" bottom: "fc" top: "prob" }}
+"""
+
+
+def write_model(folder, text):
+    """Return the paths of a definition and of seeded weights for it."""
+    is_cfg = text.startswith("[net]")
+    definition = folder / ("net.cfg" if is_cfg else "net.prototxt")
+    definition.write_text("\n".join(text.split()) if is_cfg else text)
+    weights = folder / ("net.weights" if is_cfg else "net.caffemodel")
+    darkroast.load(definition).save(weights)
+    return definition, weights
+
+
+def noise(*shape):
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+def picture(seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (40, 50, 3), np.uint8)

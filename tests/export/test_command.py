@@ -1,0 +1,145 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import darkroast as library
+from darkroast.formats.images import encode_image
+from tests.export import nets
+from tests.export.nets import noise, write_model
+from tests.support.commands import darkroast
+
+
+@pytest.fixture
+def export(tmp_path):
+    def export(text, *options):
+        files = write_model(tmp_path, text)
+        return darkroast("export", *files, "-o", tmp_path / "out.onnx", *options)
+
+    export.file = tmp_path / "out.onnx"
+    export.run = lambda x: onnxruntime.InferenceSession(export.file).run(None, {"data": x})
+    export.metadata = lambda: {
+        entry.key: json.loads(entry.value) for entry in onnx.load(export.file).metadata_props
+    }
+    return export
+
+
+def test_a_classifier(export, tmp_path):
+    (tmp_path / "names").write_text("ant\nbee\nšváb\n")
+    options = ["--names", tmp_path / "names", "--mean", "1,2,3", "--scale", "0.5"]
+    report = export(nets.CLASSIFIER, *options, "--channel-order", "rgb", "--json").json()
+    assert report["inputs"] == {"data": ["batch", 3, 16, 16]}
+    assert report["outputs"] == {"prob": ["batch", 3]}
+    assert [shapes["data"][0] for shapes in report["checked"]] == [1, 3]
+    assert report["difference"] < report["tolerance"] == 1e-4
+
+    graph = onnx.load(export.file).graph
+    kinds = ["Conv", "Relu", "MaxPool", "Flatten", "Gemm", "Softmax"]
+    assert [node.op_type for node in graph.node] == kinds
+    assert {"conv", "pool", "fc", "prob"} <= {node.output[0] for node in graph.node}
+    assert export.metadata()["names"] == ["ant", "bee", "šváb"]
+    assert export.metadata()["preprocessing"] == {
+        "input": "data",
+        "size": [16, 16],
+        "resize": "stretch",
+        "channel_order": "rgb",
+        "mean": [1, 2, 3],
+        "scale": 0.5,
+    }
+    x = noise(5, 3, 16, 16)
+    model = library.load(tmp_path / "net.prototxt", tmp_path / "net.caffemodel")
+    np.testing.assert_allclose(export.run(x)[0], model.run(x)["prob"], rtol=1e-4)
+
+
+def test_a_detector_has_a_free_size_unless_it_is_fixed(export):
+    done = export(nets.YOLO)
+    assert "data: batch x 3 x height x width" in done.stdout
+    assert "largest difference" in done.stdout
+    assert export.run(noise(2, 3, 16, 64))[0].shape == (2, 4 * 16 * 2, 7)
+    assert export.metadata()["preprocessing"]["scale"] == pytest.approx(1 / 255)
+    report = export(nets.YOLO, "--size", "64x16", "--batch", "4", "--json").json()
+    assert (report["inputs"], report["outputs"]) == (
+        {"data": [4, 3, 16, 64]},
+        {"layer3": [4, 128, 7]},
+    )
+    assert "Shape" not in {node.op_type for node in onnx.load(export.file).graph.node}
+
+
+def test_nms_gives_what_predict_finds(export, tmp_path):
+    assert export(nets.YOLO, "--nms", "--threshold", "0.27", "--overlap", "0.3").status == 0
+    pixels = nets.picture()[:32, :32]
+    model = library.load(tmp_path / "net.cfg", tmp_path / "net.weights")
+    found = model.predict(pixels, threshold=0.27, nms=0.3)[0]["detections"]
+    rows = export.run(np.float32(pixels.transpose(2, 0, 1)[None] / 255))[0][0, 0]
+    assert 5 < len(found) < 100
+    expected = [[0, x["class_id"], x["confidence"], *np.divide(x["box"], 32)] for x in found]
+    rows[:, 5:] -= rows[:, 3:5]
+    np.testing.assert_allclose(rows, expected, atol=1e-5)
+
+
+def test_half_precision_halves_the_weights_and_keeps_float_ends(export):
+    report = export(nets.CLASSIFIER, "--fp16", "--json").json()
+    assert 1e-6 < report["difference"] < 1e-2
+    weights = [x for x in onnx.load(export.file).graph.initializer if len(x.dims) > 1]
+    assert {tensor.data_type for tensor in weights} == {onnx.TensorProto.FLOAT16}
+    assert export.run(noise(1, 3, 16, 16))[0].dtype == np.float32
+
+
+def test_chosen_blobs_free_the_size_that_later_layers_fix(export):
+    report = export(nets.CLASSIFIER, "--blob", "conv", "--blob", "pool", "--json").json()
+    assert report["inputs"] == {"data": ["batch", 3, "height", "width"]}
+    assert list(report["outputs"]) == ["conv", "pool"]
+    assert "did you mean 'pool'" in export(nets.CLASSIFIER, "--blob", "pol").stderr
+
+
+def test_a_training_net_is_exported_up_to_its_losses(export):
+    text = nets.CLASSIFIER.replace(
+        '"Softmax" bottom: "fc"', '"SoftmaxWithLoss" bottom: ["fc", "y"]'
+    )
+    report = export('input: "y" input_shape { dim: 10 }' + text, "--json").json()
+    assert (list(report["inputs"]), list(report["outputs"])) == (["data"], ["fc"])
+
+
+def test_a_disagreement_leaves_no_file(export, wrong_relu, tmp_path):
+    done = export(nets.CLASSIFIER)
+    assert done.status == 1
+    assert "disagree on 'prob'" in done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["net.caffemodel", "net.prototxt"]
+
+
+def test_a_layer_that_cannot_be_exported_is_named(export):
+    done = export(nets.CLASSIFIER.replace('"ReLU"', '"Dropout" phase: TRAIN'))
+    assert done.status == 1
+    assert "net.prototxt:8: layer 'relu' (Dropout) cannot be exported: it drops" in done.stderr
+    assert not export.file.exists()
+
+
+def test_wrong_usage(export, tmp_path):
+    assert export(nets.CLASSIFIER, "--nms").status == 2
+    assert export(nets.YOLO, "--threshold", "0.5").status == 2
+    before = (tmp_path / "net.weights").read_bytes()
+    assert export(nets.YOLO, "-o", tmp_path / "net.weights").status == 2
+    assert (tmp_path / "net.weights").read_bytes() == before
+
+
+def test_a_picture_may_be_given_to_check_on(export, tmp_path):
+    (tmp_path / "a.png").write_bytes(encode_image(nets.picture(), "png"))
+    plain = export(nets.FEATURES, "--json").json()
+    pictured = export(nets.FEATURES, "--image", tmp_path / "a.png", "--json").json()
+    assert pictured["difference"] != plain["difference"]
+    assert export(nets.FEATURES, "--image", tmp_path / "b.png").status == 1
+
+
+@pytest.mark.xfail(reason="train still imports numpy")
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys; from darkroast.cli.main import run; run(['--help']); "
+        "print(sorted({'torch', 'numpy', 'cv2', 'google', 'rich'} & set(sys.modules)))"
+    )
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "predict" in printed
+    assert printed.endswith("[]\n")

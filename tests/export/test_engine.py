@@ -1,0 +1,157 @@
+import copy
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import darkroast
+from darkroast import notices
+from darkroast.caffe.layers.rectifiers import ReLU
+from darkroast.errors import DefinitionError, ExportError, MissingExtra, UsageError
+from darkroast.export import rules
+from tests.export import nets
+from tests.export.nets import noise, write_model
+
+pytestmark = pytest.mark.usefixtures("cache_folder")
+
+
+def load(folder, text, **options):
+    return darkroast.load(*write_model(folder, text), **options)
+
+
+def assert_like_torch(model, x, outputs=None, engine=None):
+    actual = (engine or model.engine("onnx"))({"data": x}, outputs)
+    expected = model.run(x, outputs)
+    assert list(actual) == list(expected)
+    for name, values in expected.items():
+        np.testing.assert_allclose(actual[name].cpu(), values, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("text", [nets.YOLO, nets.FEATURES], ids=["darknet", "caffe"])
+def test_two_graphs_serve_every_batch_and_size(text, tmp_path, device, onnx_runs):
+    model = load(tmp_path, text, device=device)
+    for shape in [(1, 3, 32, 32), (4, 3, 32, 32), (1, 3, 21, 40), (2, 3, 18, 19), (1, 3, 32, 32)]:
+        assert_like_torch(model, noise(*shape))
+    assert len(set(onnx_runs)) == 2
+
+
+def test_any_blobs_may_be_asked_for(tmp_path):
+    model = load(tmp_path, nets.CLASSIFIER)
+    assert_like_torch(model, noise(2, 3, 16, 16), ["prob", "conv", "data", "conv"])
+    assert_like_torch(model, noise(2, 3, 16, 16), ["data"])
+
+
+def test_auto_waits_until_the_work_pays(tmp_path, onnx_runs):
+    model = load(tmp_path, nets.YOLO)
+    first = model.predict(nets.picture(), threshold=0.2)
+    assert not onnx_runs
+    for _ in range(1000):
+        last = model.predict(nets.picture(), threshold=0.2)
+        if onnx_runs:
+            break
+    assert onnx_runs
+    confidences = [[x["confidence"] for x in found[0]["detections"]] for found in (first, last)]
+    assert confidences[0]
+    assert confidences[1] == pytest.approx(confidences[0], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda weight: weight.detach().mul_(2),
+        lambda weight: weight.data.mul_(2),
+        lambda weight: weight.detach().numpy().__imul__(2),
+        lambda weight: setattr(weight, "data", weight.data * 2),
+    ],
+    ids=["in place", "through data", "through numpy", "replaced"],
+)
+def test_changed_weights_are_never_answered_from_an_old_export(change, tmp_path):
+    model, x = load(tmp_path, nets.CLASSIFIER), noise(1, 3, 16, 16)
+    before = model.run(x, engine="onnx")["prob"]
+    change(next(model.parameters()))
+    assert_like_torch(model, x)
+    assert not np.allclose(model.run(x, engine="onnx")["prob"], before)
+
+
+def test_an_engine_that_is_held_follows_the_weights_and_the_mode(tmp_path):
+    model, x = load(tmp_path, nets.YOLO), noise(2, 3, 32, 32)
+    engine = model.engine(eager=True)
+    engine({"data": x}, None)
+    model.load_state_dict({key: value * 1.5 for key, value in model.state_dict().items()})
+    assert_like_torch(model, x, engine=engine)
+    with notices.collecting():
+        assert_like_torch(model.train(), x, engine=model.engine(eager=True))
+
+
+def test_statistics_that_move_in_torchs_part_cause_no_new_export(tmp_path, onnx_runs):
+    model = load(tmp_path, nets.CLASSIFIER.replace("eps: 2", "use_global_stats: false"))
+    for _ in range(3):
+        assert_like_torch(model, noise(2, 3, 16, 16))
+    assert len(set(onnx_runs)) == 1
+
+
+def test_a_copy_has_engines_of_its_own(tmp_path):
+    model, x = load(tmp_path, nets.YOLO), noise(1, 3, 32, 32)
+    model.run(x, engine="onnx")
+    twin = copy.deepcopy(model)
+    next(twin.parameters()).detach().add_(1)
+    assert_like_torch(twin, x)
+
+
+def test_layers_without_a_rule_are_left_to_torch(tmp_path, monkeypatch, onnx_runs):
+    model = load(tmp_path, nets.CLASSIFIER)
+    rules.rule_for(model.network.nodes[0].layer)
+    monkeypatch.delitem(rules._RULES, ReLU)
+    assert_like_torch(model, noise(2, 3, 16, 16), ["prob", "pool"])
+    assert onnx_runs
+
+
+def test_a_wrong_export_is_not_used_or_kept(tmp_path, wrong_relu, cache_folder):
+    model, x = load(tmp_path, nets.CLASSIFIER), noise(1, 3, 16, 16)
+    with notices.collecting() as said:
+        for _ in range(3):
+            assert_like_torch(model, x, engine=model.engine(eager=True))
+    assert ["going on with torch" in notice.cause for notice in said] == [True]
+    with pytest.raises(ExportError, match=r"disagree on 'prob'(.|\n)*--engine torch"):
+        model.run(x, engine="onnx")
+    assert not list(cache_folder.glob("*"))
+
+
+def test_a_misfit_input_gets_the_layers_own_error_and_spoils_nothing(tmp_path, onnx_runs):
+    model = load(tmp_path, nets.CLASSIFIER)
+    with pytest.raises(DefinitionError, match="'fc'"):
+        model.run(noise(1, 3, 20, 20), engine="onnx")
+    assert_like_torch(model, noise(1, 3, 16, 16))
+    assert onnx_runs
+
+
+def test_without_onnx_runtime(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    model = load(tmp_path, nets.YOLO)
+    with notices.collecting() as said:
+        assert_like_torch(model, noise(1, 3, 32, 32), engine=model.engine(eager=True))
+    assert not said
+    with pytest.raises(MissingExtra, match="'onnx' extra"):
+        model.engine("onnx")
+    with pytest.raises(UsageError, match="auto, torch or onnx"):
+        model.engine("fast")
+
+
+def test_double_precision_stays_in_torch(tmp_path):
+    model = load(tmp_path, nets.YOLO).double()
+    blobs = model.engine(eager=True)({"data": noise(1, 3, 32, 32)}, None)
+    assert blobs["layer3"].dtype == torch.float64
+
+
+def test_threads_share_an_engine(tmp_path, onnx_runs):
+    model = load(tmp_path, nets.YOLO)
+    engine = model.engine("onnx")
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(
+                lambda n: assert_like_torch(model, noise(n, 3, 32, 32), None, engine), [1, 2] * 8
+            )
+        )
+    assert len(set(onnx_runs)) == 1
