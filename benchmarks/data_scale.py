@@ -17,6 +17,7 @@ import numpy as np
 from processes import family, resident_megabytes
 
 from darkroast.formats.images import encode_image
+from darkroast.training.metrics import read_metrics
 
 DARKROAST = [sys.executable, "-m", "darkroast"]
 FILES = 1000
@@ -31,7 +32,7 @@ INPUTS = {
     "train on the list": 'type: "ImageData" image_data_param '
     '{ source: "list.txt" shuffle: true batch_size: 64 }',
 }
-SOLVER = 'net: "net.prototxt" base_lr: 1e-9 lr_policy: "fixed" max_iter: 10 solver_mode: CPU'
+SOLVER = 'net: "net.prototxt" base_lr: 1e-9 lr_policy: "fixed" max_iter: 10 display: 1'
 
 
 def measure(command: list[str | Path], folder: Path) -> tuple[float, float]:
@@ -41,7 +42,7 @@ def measure(command: list[str | Path], folder: Path) -> tuple[float, float]:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         while process.poll() is None:
             peak = max(peak, sum(map(resident_megabytes, family(process.pid))))
-            time.sleep(0.05)
+            time.sleep(0.1)
         if process.returncode:
             log.seek(0)
             sys.exit(log.read())
@@ -62,10 +63,13 @@ def measure_all(folder: Path, count: int, caffe: Path | None) -> dict[str, tuple
     }
     for name, layer in INPUTS.items():
         (folder / "net.prototxt").write_text(NET % layer)
-        results[name] = measure([*DARKROAST, "train", "solver.prototxt", "--out", name], folder)
+        began = time.time()
+        _, memory = measure([*DARKROAST, "train", "solver.prototxt", "--out", name], folder)
+        step = next(entry for entry in read_metrics(folder / name) if entry["event"] == "stepped")
+        results[name] = step["time"] - began, memory
     if caffe:
         command = [caffe.absolute() / "convert_imageset", "--gray", "./", "list.txt", "caffe_db"]
-        results["Caffe's convert_imageset"] = measure(command, folder)
+        results["convert_imageset"] = measure(command, folder)
     return results
 
 
@@ -77,17 +81,20 @@ def main() -> None:
     runs = []
     for count in options.sizes:
         with tempfile.TemporaryDirectory() as folder:
-            runs.append(measure_all(Path(folder), count, options.caffe))
+            runs.append(measure_all(Path(folder), count, None if runs else options.caffe))
     small, large = options.sizes
     print(f"| | {small:,} records | {large:,} records | Time | Memory |\n|---|---|---|---|---|")
-    for name, (seconds, memory) in runs[0].items():
-        later_seconds, later_memory = runs[1][name]
+    for name, (later_seconds, later_memory) in runs[1].items():
+        seconds, memory = runs[0][name]
         print(
             f"| {name} | {seconds:.1f} s, {memory:.0f} MB "
             f"| {later_seconds:.1f} s, {later_memory:.0f} MB "
             f"| x{later_seconds / seconds:.1f} | {later_memory - memory:+.0f} MB |"
         )
-    print("Training is the whole process, for ten iterations.")
+    print("Training's time is from the command to the end of its first step.")
+    if options.caffe:
+        ratio = runs[0]["convert"][0] / runs[0]["convert_imageset"][0]
+        print(f"On {small:,} records, convert takes {ratio:.2f} times as long as convert_imageset.")
 
 
 if __name__ == "__main__":

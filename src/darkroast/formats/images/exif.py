@@ -26,6 +26,8 @@ def read_tags(tiff: bytes) -> dict[int, int]:
 
 def orientation_in(exif: bytes) -> int:
     """Unreadable EXIF costs no pixel, so it counts as upright."""
+    if not exif:
+        return 1
     try:
         orientation = read_tags(exif.removeprefix(b"Exif\0\0")).get(ORIENTATION, 1)
     except struct.error:
