@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from math import prod
 
 import torch
 
 from darkroast import notices
 from darkroast.caffe.definition import BuildOptions
 from darkroast.caffe.layers.inner_product import InnerProduct
+from darkroast.caffe.mismatch import sides_that_fit
 from darkroast.caffe.net import CaffeNet, build_net, errors_in
 from darkroast.caffe.weights import match_layers
 from darkroast.errors import DarkroastError, DefinitionError, UnreadableFile
@@ -16,14 +16,13 @@ from darkroast.formats.caffe.caffemodel import Caffemodel
 from darkroast.formats.caffe.prototxt import Document
 from darkroast.graph.layer import format_shape
 
-_SIDES_TRIED = range(1, 1025)
 _BLOBS_WITH_SCALE_AND_BIAS = 5
 
 
 def build_to_run(document: Document, options: BuildOptions, stored: Caffemodel | None) -> CaffeNet:
     """If a training net's data is gone, its size must follow from the prototxt or the weights."""
     if stored is not None:
-        _adopt_batch_norm_dialect(document, stored)
+        adopt_batch_norm_dialect(document, stored)
     try:
         return build_net(document, options)
     except DarkroastError as failure:
@@ -42,7 +41,7 @@ def build_to_run(document: Document, options: BuildOptions, stored: Caffemodel |
     return net
 
 
-def _adopt_batch_norm_dialect(document: Document, stored: Caffemodel) -> None:
+def adopt_batch_norm_dialect(document: Document, stored: Caffemodel) -> None:
     """Early NVCaffe gave BatchNorm a scale and a bias without a word in the prototxt."""
     affine = {x.name for x in stored.layers if len(x.blobs) == _BLOBS_WITH_SCALE_AND_BIAS}
     for layer in document.message.layer:
@@ -80,13 +79,5 @@ def _picture_for(
     image = next(iter(net.network.inputs))
     if not isinstance(layer, InnerProduct) or image not in net.assumed:
         return None
-    bottom = layer.spec.message.bottom[0]
-    front = net.network.pruned([image], [bottom])
-    sides = []
-    for side in _SIDES_TRIED:
-        with suppress(DefinitionError):
-            shape = front.blob_shapes({image: (1, channels, side, side)})[bottom]
-            if prod(shape[layer.first_axis :]) * layer.fan_out == source.blobs[0].values.size:
-                sides.append(side)
-    side = max(sides, key=lambda side: side & -side, default=0)
+    side = max(sides_that_fit(net, layer, source), key=lambda side: side & -side, default=0)
     return (channels, side, side) if side else None

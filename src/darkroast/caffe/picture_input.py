@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,7 @@ def preprocessing_for(net: CaffeNet, options: PredictOptions) -> Preprocessing:
         (width, height), transform = options.size, replace(transform, crop=None)
     if options.mean is not None:
         transform = replace(transform, mean=_read_mean(options.mean, channels), mean_file=None)
+        _say_how_the_mean_is_fitted(options.mean, transform, transform.crop or (height, width))
     if options.scale is not None:
         transform = replace(transform, scale=options.scale)
     if not isinstance(layer, StoredData) and not message.HasField("transform_param"):
@@ -96,6 +98,15 @@ def _read_mean(mean: files.StrPath | Sequence[float], channels: int) -> NDArray[
         cause = f"the mean has {len(values)} channels, but the net takes {channels}"
         raise UsageError(cause, fix="give one value, or one for each channel")
     return values
+
+
+def _say_how_the_mean_is_fitted(given: object, transform: Transform, size: Sequence[int]) -> None:
+    own = () if transform.mean is None else transform.mean.shape[1:]
+    if isinstance(given, str | Path) and own not in ((1, 1), tuple(size)):
+        covers = all(side >= needed for side, needed in zip(own, size, strict=True))
+        how = "its centre is used, as in training" if covers else "each channel's average is used"
+        cause = f"is {format_shape(own)} and the net's input {format_shape(size)}, so {how}"
+        notices.inform(cause, file=given)
 
 
 def _say_what_is_assumed(net: CaffeNet, options: PredictOptions, channels: int) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from darkroast import notices
 from darkroast.caffe import fillers
 from darkroast.caffe.layer import CaffeLayer
+from darkroast.caffe.mismatch import describe_mismatch
 from darkroast.caffe.net import CaffeNet
 from darkroast.caffe.parameters import fill_parameters
 from darkroast.errors import WeightsError
@@ -111,7 +112,9 @@ def require_fit(matching: Matching, net: CaffeNet) -> None:
     if matching.mismatched:
         layer, source = matching.mismatched[0]
         more = len(matching.mismatched) - 1
-        cause = _mismatch(layer, source) + (f" ({more} more layers differ too)" if more else "")
+        cause = describe_mismatch(net, layer, source) + (
+            f" ({more} more layers differ too)" if more else ""
+        )
         raise WeightsError(cause, file=matching.path, fix=_pairing_fix(net))
 
 
@@ -141,17 +144,17 @@ def fine_tune_from(net: CaffeNet, path: Path, *, report: bool = True) -> Matchin
     """Load the layers that fit into a filled net, and say which did and which did not."""
     matching = match_layers(net, read_caffemodel(path), path)
     if report:
-        _report(matching, net)
+        report_matching(matching, net)
     copy_matched(matching)
     return matching
 
 
-def _report(matching: Matching, net: CaffeNet) -> None:
+def report_matching(matching: Matching, net: CaffeNet) -> None:
     path = matching.path
     if not matching.loaded:
         names = [source.name for source in matching.unused]
         reason = (
-            _mismatch(*matching.mismatched[0])
+            describe_mismatch(net, *matching.mismatched[0])
             if matching.mismatched
             else f"it holds {_listing(names)}"
         )
@@ -162,20 +165,14 @@ def _report(matching: Matching, net: CaffeNet) -> None:
         )
     notices.inform(f"loaded {_listing([x.spec.name for x, _ in matching.loaded])}", file=path)
     for layer, source in matching.mismatched:
-        notices.warn(f"{_mismatch(layer, source)}; it starts from its filler", file=path)
+        cause = describe_mismatch(net, layer, source)
+        notices.warn(f"{cause}; it starts from its filler", file=path)
     if fresh := [layer.spec.name for layer in matching.absent]:
         notices.inform(
             f"not in the file, so starting from fillers: {_listing(fresh, None)}", file=path
         )
     if unused := [source.name for source in matching.unused]:
         notices.inform(f"not in the net, so left out: {_listing(unused, None)}", file=path)
-
-
-def _mismatch(layer: CaffeLayer, source: StoredLayer) -> str:
-    theirs = " and ".join(format_shape(blob.values.shape) for blob in source.blobs)
-    ours = " and ".join(map(format_shape, layer.blob_shapes.values()))
-    where = f"{layer.spec.path.name}:{layer.spec.place.line}"
-    return f"layer '{source.name}' holds {theirs}, but {where} needs {ours}"
 
 
 def _listing(names: list[str], most: int | None = _NAMES_SHOWN) -> str:

@@ -9,6 +9,7 @@ from darkroast.caffe import layers as _registered  # noqa: F401
 from darkroast.caffe.definition import LayerSpec
 from darkroast.caffe.dialects import fork_of_layer, unhonoured_fields
 from darkroast.caffe.layer import LAYERS, MANY, STAND_INS, CaffeLayer, FedLayer, stand_in_name
+from darkroast.caffe.size_origins import SizeOrigins
 from darkroast.errors import DarkroastError, DefinitionError, nearest
 from darkroast.graph.layer import Node, Shape
 
@@ -24,6 +25,7 @@ class Wiring:
         # None marks the top of a layer that failed. Its readers are passed over, not blamed.
         self._shapes: dict[str, Shape | None] = {}
         self._open: dict[str, FedLayer] = {}  # inputs of a guessed size that nothing has read yet
+        self._origins = SizeOrigins()
 
     def add(self, spec: LayerSpec) -> None:
         message = spec.message
@@ -39,7 +41,8 @@ class Wiring:
             shapes = [shape for name in message.bottom if (shape := self._shapes[name]) is not None]
             if not unknown and len(shapes) == len(message.bottom):
                 self._fit_open_target(cls, spec, shapes)
-                self._connect(cls(spec, shapes), shapes)
+                with self._origins.tracing(spec, shapes):
+                    self._connect(cls(spec, shapes), shapes)
                 built = True
         except DarkroastError as error:
             self.errors.append(error)
@@ -88,6 +91,7 @@ class Wiring:
         for name, shape in made.items():
             layer.require_sane(shape, f"its top '{name}'")
         self._shapes.update(made)
+        self._origins.record(spec, shapes, made)
         self.layers.append(layer)
         if len(message.param) > len(layer.blobs):
             notices.warn(

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from string import digits
 
 from darkroast import files
 from darkroast.doctor.log_signs import FOLLOW_FROM, GPU_SIGNS, LAST_WORDS, SIGNS, Sign
@@ -11,6 +12,8 @@ from darkroast.graph.gpu.symptoms import fault_in
 from darkroast.problems import Problem
 
 _LINE_CHARACTERS = 1000  # that are searched; Caffe's list of known layers is longer
+_WITHOUT_DIGITS = str.maketrans("", "", digits)
+_CAPPED_LOSS = "87.336"  # the one sign that is a number
 _ABOUT_A_GPU = re.compile("cuda|cudnn|cublas|curand|nvidia|nvml|gpu", re.IGNORECASE)
 
 
@@ -35,8 +38,12 @@ def explain_log(log: files.StrPath) -> list[Problem]:
 
 def _sightings(path: Path) -> Iterator[tuple[int, Sign, str]]:
     signs = [(re.compile(sign.pattern), sign) for sign in (*SIGNS, *LAST_WORDS)]
+    healthy: set[str] = set()  # most lines of a long log differ only in their numbers
     for number, whole in enumerate(files.read_text(path).split("\n"), start=1):
         line = whole[:_LINE_CHARACTERS]
+        form = line if _CAPPED_LOSS in line else line.translate(_WITHOUT_DIGITS)
+        if form in healthy:
+            continue
         if _ABOUT_A_GPU.search(line) and (fault := fault_in(line)):
             yield number, GPU_SIGNS[fault], GPU_SIGNS[fault].cause
             continue
@@ -44,3 +51,5 @@ def _sightings(path: Path) -> Iterator[tuple[int, Sign, str]]:
             if match := pattern.search(line):
                 yield number, sign, sign.cause.format(*match.groups(""))
                 break
+        else:
+            healthy.add(form)

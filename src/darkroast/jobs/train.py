@@ -5,8 +5,9 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from darkroast import files
+from darkroast.check import preflight
 from darkroast.frontends import frontend_for, locate_weights
-from darkroast.graph.devices import choose_device
+from darkroast.graph.devices import choose_device, explaining_errors
 from darkroast.report.display import training_display
 from darkroast.report.page import ReportWriter
 from darkroast.report.terminal import showing_notices
@@ -50,6 +51,9 @@ def reporting(recipe: Recipe, quiet: bool) -> Iterator[list[Listener]]:
 
 def build_recipe(definition: files.StrPath, options: TrainOptions) -> Recipe:
     frontend, path = frontend_for(definition)
-    if options.weights is not None and files.resolve(options.weights).exists():
-        locate_weights(options.weights)
-    return frontend.recipe(path, options, choose_device(options.device))
+    with preflight.naming_every_mistake(path, options), explaining_errors():
+        if options.weights is not None and files.resolve(options.weights).exists():
+            locate_weights(options.weights)
+        recipe = frontend.recipe(path, options, choose_device(options.device))
+    preflight.review(recipe, options)
+    return recipe

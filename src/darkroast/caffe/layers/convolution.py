@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from darkroast import notices
 from darkroast.caffe.dialects import fields
 from darkroast.caffe.layer import LAYERS, MANY, CaffeLayer, Example
 from darkroast.caffe.layers.windows import window_setting
@@ -40,6 +41,9 @@ class _Sliding(CaffeLayer):
             cause = "its dilation, filter_stride and hole disagree"
             raise self.spec.error(cause, _BLOCK, fix="keep one: they mean the same")
         self.dilation = max(dilations)
+        for name in _FORK_DILATIONS:
+            if max(window_setting(*block, name, name, default=1, axes=axes), default=1) > 1:
+                notices.inform(f"{name} is run as dilation, which it means", file=self.spec.path)
 
     def sizes(self, extent: Sequence[int]) -> list[int]:
         axes = zip(extent, self.kernel, self.stride, self.pad, self.dilation, strict=True)

@@ -1,0 +1,142 @@
+"""A cfg, held against its weights, its .data file and its class names."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from darkroast import notices
+from darkroast.check.subject import CheckOptions, DataSet, Subject, Workload
+from darkroast.darknet.names import find_names
+from darkroast.darknet.net import INPUT, TRUTH, DarknetNet, blob_name, read_net
+from darkroast.darknet.storage import load_weights, weights_bytes
+from darkroast.darknet.training.mistakes import scales_of, training_mistakes
+from darkroast.darknet.training.recipe import (
+    DarknetRecipe,
+    backup_folder,
+    first_iteration,
+    numbered_every,
+    validations_of,
+)
+from darkroast.darknet.training.sets import DataSets
+from darkroast.data.dataset import Feed
+from darkroast.errors import WeightsError
+from darkroast.formats.darknet.data_file import DataFile, read_data_file
+from darkroast.frontends import locate_weights
+from darkroast.problems import Problem, Problems
+from darkroast.training.options import TrainOptions
+
+FOREIGN_OPTIONS = ("mean",)
+_UNNUMBERED_SNAPSHOTS = 3  # _last, _best and _final
+
+
+def inspect(subject: Subject, options: CheckOptions, problems: Problems) -> None:
+    net = None
+    with problems.noting():
+        net = read_net(subject.definition, training=True)
+    if net is None:
+        _inspect_alone(options, problems)
+        return
+    has_data = options.data is not None or net.path.with_suffix(".data").is_file()
+    trains = options.data is not None or (has_data and net.settings.batch > 1)
+    _describe(subject, net)
+    with problems.noting():
+        _check_training(subject, net, options, problems, required=trains)
+    with problems.noting():
+        if options.weights is not None:
+            _check_weights(net, locate_weights(options.weights), options, trains=trains)
+    with problems.noting():
+        if net.head is not None and (options.names is not None or not trains):
+            find_names(net.head.classes, options.names, None, [net.path])
+    with problems.noting():
+        if trains and not options.no_data:
+            _open_data(subject, DataSets(net, options.data), options, problems)
+
+
+def review(recipe: DarknetRecipe, options: TrainOptions) -> Subject:
+    subject = Subject(recipe.definition, folder=recipe.folder)
+    subject.training = _training(recipe.net)
+    remaining = recipe.schedule.max_iter - recipe.first_iteration
+    subject.snapshots = _snapshots(recipe.net, recipe.sets.file, remaining)
+    return subject
+
+
+def _inspect_alone(options: CheckOptions, problems: Problems) -> None:
+    """Without a net, the other files can at least be found."""
+    with problems.noting():
+        if options.weights is not None:
+            locate_weights(options.weights)
+    with problems.noting():
+        if options.data is not None:
+            read_data_file(options.data).locate("train", "list of training images")
+
+
+def _describe(subject: Subject, net: DarknetNet) -> None:
+    """The net was built for training; inference leaves its signals out, and takes one picture."""
+    outputs = list(net.detectors) or [blob_name(len(net.layers) - 1)]
+    one = {INPUT: (1, *net.network.inputs[INPUT][1:])}
+    every_layer = net.network.pruned([INPUT], [blob_name(n) for n in range(len(net.layers))])
+    subject.shown = subject.inference = Workload(every_layer, one, outputs)
+    subject.weights_bytes = weights_bytes(net)
+
+
+def _check_training(
+    subject: Subject, net: DarknetNet, options: CheckOptions, problems: Problems, *, required: bool
+) -> None:
+    """Many a cfg is only ever run, so without data its training mistakes are no errors."""
+    if not required and net.settings.batch <= 1:
+        cause = f"batch={net.settings.batch} is the setting for testing, so training is not checked"
+        line = net.settings.section.line_of("batch")
+        problems.add(Problem("info", cause, str(net.path), line))
+        return
+    mistakes = [Problem.of(error) for error in training_mistakes(net, options.max_iter)]
+    problems.add(*(x if required else replace(x, severity="warning") for x in mistakes))
+    if not mistakes:
+        for layer in net.layers:
+            if layer.frozen:
+                layer.requires_grad_(False)
+        subject.training = _training(net)
+
+
+def _training(net: DarknetNet) -> Workload:
+    width, height = scales_of(net).largest
+    batch, channels, *_ = net.network.inputs[INPUT]
+    return Workload(
+        net.network,
+        {INPUT: (batch, channels, height, width), TRUTH: net.network.inputs[TRUTH]},
+        [*net.objectives, *net.losses],
+        history_depth=2 if net.settings.adam else 1,
+        accumulates=net.settings.subdivisions > 1,
+    )
+
+
+def _check_weights(net: DarknetNet, path: Path, options: CheckOptions, *, trains: bool) -> None:
+    if trains:
+        loaded = load_weights(net, path, partial=True)
+        if loaded.whole and not options.clear:
+            stop = net.settings.max_batches if options.max_iter is None else options.max_iter
+            first_iteration(net, path, loaded.header, stop)
+        return
+    try:
+        load_weights(net, path)
+    except WeightsError as error:
+        with notices.collecting() as remarks:
+            load_weights(net, path, partial=True)
+        if any(remark.severity == "warning" for remark in remarks):
+            raise
+        notices.warn(f"{error.cause}; it serves for training, not to predict", file=path)
+
+
+def _open_data(subject: Subject, sets: DataSets, options: CheckOptions, problems: Problems) -> None:
+    net, classes = sets.net, sets.head.classes
+    subject.folder = backup_folder(sets.file, options.out)
+    subject.snapshots = _snapshots(net, sets.file, options.max_iter or net.settings.max_batches)
+    with problems.noting():
+        feed = Feed(sets.training(), net.settings.mini_batch, shuffle=True)
+        subject.data_sets.append(DataSet(feed, True, classes, sets.names))
+    read = {data.feed.dataset.source for data in subject.data_sets}
+    for validation in validations_of(sets):
+        if validation.feeds[0].dataset.source not in read:
+            subject.data_sets.append(DataSet(validation.feeds[0], False, classes, sets.names))
+
+
+def _snapshots(net: DarknetNet, data: DataFile, iterations: int) -> int:
+    return max(0, iterations) // numbered_every(net, data) + _UNNUMBERED_SNAPSHOTS

@@ -1,0 +1,52 @@
+"""A net's layers, each with its size and its cost."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from darkroast.check.memory import VALUE_BYTES
+from darkroast.check.subject import Workload
+from darkroast.graph.layer import Node, Shape
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    """None stands for a figure that depends on data which was not opened."""
+
+    name: str
+    type: str
+    line: int | None
+    shape: Shape | None  # of its first output
+    parameters: int | None  # a shared one counts in the first layer that has it
+    flops: int | None  # of a forward pass over the batch
+    memory_bytes: int | None  # of its outputs and parameters
+
+
+def layer_rows(workload: Workload) -> Iterator[LayerRow]:
+    unknown, counted = set(workload.unknown), set[int]()
+    guessed = set(unknown)  # the blobs whose number of channels is a guess too
+    for node, read, written in workload.network.walk_shapes(workload.inputs):
+        own = {id(p): p.numel() for p in node.layer.parameters() if id(p) not in counted}
+        counted.update(own)
+        count = sum(own.values())
+        if unknown.isdisjoint(node.inputs):
+            unknown.difference_update(node.outputs)
+            memory = VALUE_BYTES * (count + sum(map(prod, written)))
+            shape, flops = next(iter(written), ()), node.layer.flops(read) if written else 0
+            yield LayerRow(node.name, node.kind, node.line, shape, count, flops, memory)
+            continue
+        depends = _reads_whole_maps(node, read) or not guessed.isdisjoint(node.inputs)
+        unknown.update(node.outputs)
+        guessed.difference_update(node.outputs)
+        guessed.update(node.outputs if depends and not _sets_channels(node) else ())
+        parameters = None if count and depends else count
+        yield LayerRow(node.name, node.kind, node.line, None, parameters, None, None)
+
+
+def _reads_whole_maps(node: Node, read: Sequence[Shape]) -> bool:
+    flattens = node.kind in ("InnerProduct", "Flatten", "Reshape")
+    return flattens and prod(read[0][2:]) > 1
+
+
+def _sets_channels(node: Node) -> bool:
+    return node.kind in ("InnerProduct", "Convolution", "Deconvolution")
