@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from darkroast.training.recipe import Scores
+if TYPE_CHECKING:  # the server reads a run's log without torch
+    from darkroast.training.recipe import Scores
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Stepped(Event):
 @dataclass(frozen=True)
 class Tested(Event):
     name: str
-    scores: Scores
+    scores: "Scores"
     left_out: int  # bad samples
 
 

@@ -70,7 +70,7 @@ class DarknetRecipe(Recipe):
         self.rule = self._learning.rule
 
         epochs = _VALIDATE_EVERY_EPOCHS * len(dataset) // settings.images_per_update
-        self._validate_every = max(epochs, _VALIDATE_AT_MOST_EVERY)
+        self.validate_every = max(epochs, _VALIDATE_AT_MOST_EVERY)
         self._number_every = numbered_every(net, data)
         self._save_last_every = data.save_last_every or 100
 
@@ -99,7 +99,7 @@ class DarknetRecipe(Recipe):
     def evaluation_due(self, iteration: int) -> bool:
         warm = iteration >= max(self.net.settings.policy.burn_in, 1)
         return iteration == self.schedule.max_iter or (
-            warm and iteration % self._validate_every == 0
+            warm and iteration % self.validate_every == 0
         )
 
     def snapshot_due(self, iteration: int) -> bool:

@@ -1,0 +1,129 @@
+"""All the services of one server, from its start to its end."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+from darkroast import notices, roots
+from darkroast.server import creation, metrics
+from darkroast.server.calls import ServiceCall, TrainCall
+from darkroast.server.prediction.question import unused_input
+from darkroast.server.prediction.reader import Reader
+from darkroast.server.replies import Code, Refusal
+from darkroast.server.service import Service
+from darkroast.server.settings import Settings
+from darkroast.server.store import JobRecord, ServiceRecord, Store
+from darkroast.server.training.supervisor import Supervisor, new_job
+
+
+class Hub:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.reader = Reader(settings)
+        self._settings = settings
+        self._store = store
+        self.services = {record.name: self._service(record) for record in store.services()}
+        self._changing: set[str] = set()  # services that are being created or deleted
+        self._supervisors: dict[str, Supervisor] = {}  # by job key
+        self._turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)  # by repository
+        metrics.SERVICES.set_function(lambda: len(self.services))
+
+    def find(self, name: str) -> Service:
+        if name.lower() not in self.services:
+            raise Refusal(Code.NO_SERVICE, name, fix="GET /info lists the services")
+        return self.services[name.lower()]
+
+    async def create(self, name: str, call: ServiceCall) -> list[str]:
+        """Return the parameters that had no effect. A service that fails leaves no trace."""
+        creation.check_call(name, call)
+        if name in self.services or name in self._changing:
+            raise Refusal(Code.SERVICE_EXISTS, name, fix="delete it, or choose another name")
+        if creation.folder_of(call).is_relative_to(self._store.folder):
+            raise Refusal(Code.FORBIDDEN, "the server's own state folder cannot be a repository")
+        self._changing.add(name)
+        with ExitStack() as always, ExitStack() as on_failure:
+            always.callback(self._changing.discard, name)
+            record, ignored = await asyncio.to_thread(creation.make_record, name, call)
+            service = self._service(record)
+            on_failure.callback(service.predictor.batcher.close)
+            weights = service.weights_to_serve()
+            for warning in await service.publish(weights) if weights else ():
+                notices.logger.warning("service %s: %s", name, warning)
+                ignored += [
+                    f"parameters.{x}"
+                    for x in ("mllib.gpu", "mllib.gpuid")
+                    if warning.startswith(f"{x} ")
+                ]
+            service.save()
+            on_failure.pop_all()
+        self.services[name] = service
+        return ignored + unused_input(record, call.parameters.input.given())
+
+    async def delete(self, name: str, clear: str) -> None:
+        service = self.find(name)
+        record = service.record
+        if clear != "mem":
+            self._check_clearing(record, clear)
+        del self.services[record.name]
+        self._changing.add(record.name)
+        try:
+            await asyncio.gather(*map(self.stop_job, service.jobs.values()))
+            service.predictor.batcher.close()
+            self._store.delete_service(record.name)
+            if clear != "mem":
+                await asyncio.to_thread(record.repository.clear, clear)
+        finally:
+            self._changing.discard(record.name)
+
+    def _check_clearing(self, record: ServiceRecord, clear: str) -> None:
+        """Nothing that is not this service's own may go with it."""
+        roots.require(record.folder)
+        others = [other.record for other in self.services.values() if other.record is not record]
+        kept = {other.folder: f"the repository of '{other.name}'" for other in others}
+        if clear == "lib":
+            kept = {folder: what for folder, what in kept.items() if folder == record.folder}
+        else:
+            kept |= dict.fromkeys(roots.current(), "a --root folder")
+            kept[self._store.folder] = "the server's state"
+        for folder, what in kept.items():
+            if folder.is_relative_to(record.folder):
+                cause = f"clear={clear} would also empty {folder}, which is {what}"
+                raise Refusal(Code.FORBIDDEN, cause, fix="delete the service without clear")
+
+    def start_job(self, service: Service, call: TrainCall) -> JobRecord:
+        job = new_job(service, call)
+        service.save_job(job)
+        service.jobs[job.number] = job
+        self._supervise(service, job)
+        return job
+
+    def resume_jobs(self) -> None:
+        for service in self.services.values():
+            for job in service.jobs.values():
+                if job.status == "running":
+                    self._supervise(service, job)
+
+    def supervisor_of(self, job: JobRecord) -> Supervisor | None:
+        """A job has one until it ends."""
+        return self._supervisors.get(job.key)
+
+    async def stop_job(self, job: JobRecord) -> None:
+        if supervisor := self.supervisor_of(job):
+            await supervisor.stop(for_good=True)
+
+    async def suspend_jobs(self) -> None:
+        """Each saves a snapshot, and goes on from it at the next start."""
+        await asyncio.gather(*(one.stop(for_good=False) for one in self._supervisors.values()))
+
+    def close(self) -> None:
+        for service in self.services.values():
+            service.predictor.batcher.close()
+        self.reader.close()
+
+    def _service(self, record: ServiceRecord) -> Service:
+        return Service(record, self._settings, self._store, self.reader)
+
+    def _supervise(self, service: Service, job: JobRecord) -> None:
+        supervisor = Supervisor(service, job, self._settings, self._turns[service.record.folder])
+        self._supervisors[job.key] = supervisor
+        supervisor.task.add_done_callback(lambda _: self._supervisors.pop(job.key))

@@ -1,0 +1,21 @@
+"""From a call's `gpu` and `gpuid` to a device. Children import this module."""
+
+import torch
+
+from darkroast import notices
+from darkroast.graph.devices import choose_device
+from darkroast.server.calls import Placement
+
+
+def device_for(placement: Placement, default: str) -> torch.device:
+    """`default` is the server's --device. One that is the CPU keeps every call off the GPUs."""
+    device = choose_device("cpu" if placement.gpu is False else default)
+    if device.type == "cpu":
+        if placement.gpu:
+            notices.warn("mllib.gpu is not honoured: the server has no GPU to use")
+        return device
+    wanted = placement.gpuid if isinstance(placement.gpuid, list) else [placement.gpuid]
+    if len(wanted) > 1 or wanted == [-1]:
+        notices.warn("mllib.gpuid names several GPUs, and only one is used")
+    first = next(iter(wanted), None)
+    return device if first is None or first < 0 else choose_device(f"cuda:{first}")

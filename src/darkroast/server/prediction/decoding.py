@@ -1,0 +1,58 @@
+"""What runs in the decoders' processes, where a codec's crash costs one image."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from darkroast import roots
+from darkroast.caffe.preprocessing import Preprocessing
+from darkroast.data.dataset import Arrays
+from darkroast.errors import DamagedImage
+from darkroast.formats.images import Pixels, decode_image, read_image
+from darkroast.inference.inputs import Prepared, Preparer
+
+Content = Path | bytes | Pixels
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """Caffe's preprocessing, with the interpolation that the call chose."""
+
+    preprocessing: Preprocessing
+    interpolation: str
+
+    def __call__(self, pixels: Pixels) -> Arrays:
+        import cv2
+
+        method = getattr(cv2, f"INTER_{self.interpolation.upper()}")
+        resized = cv2.resize(pixels, self.preprocessing.size, interpolation=method)
+        return self.preprocessing(np.asarray(resized, np.uint8))
+
+
+def prepare(content: Content, preparation: Callable[[Pixels], Arrays]) -> Prepared:
+    return Preparer(preparation).from_pixels("", _pixels(content))
+
+
+def crop(content: Content, boxes: Sequence[Box]) -> list[Pixels]:
+    pixels = _pixels(content)
+    return [pixels[top:bottom, left:right].copy() for left, top, right, bottom in boxes]
+
+
+def turn(content: Content, quarters: int) -> Pixels:
+    """Anticlockwise."""
+    return np.rot90(_pixels(content), quarters).copy()
+
+
+def _pixels(content: Content) -> Pixels:
+    if isinstance(content, bytes):
+        return decode_image(content)
+    if isinstance(content, Path):
+        roots.require(content)
+        if os.path.exists(content) and not content.is_file():  # noqa: PTH110 (a pipe would hang)
+            raise DamagedImage("is not a plain file", fix="name an image file")
+        return read_image(content)
+    return content

@@ -1,0 +1,103 @@
+"""POST /predict."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from darkroast.errors import BadSample
+from darkroast.server.calls import PredictCall, PredictOutput, PredictParameters
+from darkroast.server.labelled import read_samples
+from darkroast.server.measures import measure, unknown_measures
+from darkroast.server.prediction.answers import answer_of, mark_last
+from darkroast.server.prediction.predictor import Faults, Seen
+from darkroast.server.prediction.question import question_of, unused_input
+from darkroast.server.prediction.sources import Item, items_of, may_be_folder
+from darkroast.server.replies import Code, Json, Refusal
+from darkroast.server.repository import requested_path
+from darkroast.server.service import Service
+
+_QUICK_ENTRIES, _QUICK_CHARACTERS = 16, 2**19  # more is expanded away from the event loop
+
+
+@dataclass
+class Asking:
+    """One service's part in a call."""
+
+    service: Service
+    parameters: PredictParameters
+    faults: Faults = field(default_factory=Faults)
+
+    def __post_init__(self) -> None:
+        given, own = self.parameters, self.service.record.call.parameters
+        self.ignored = unused_input(self.service.record, given.input.given())
+        inherited = {"input": given.input.over(own.input), "output": given.output.over(own.output)}
+        self.parameters = given.model_copy(update=inherited)
+
+    async def see(self, items: Sequence[Item], *, keep_content: bool = False) -> list[Seen | None]:
+        loading = await self.service.loading()
+        question = question_of(self.service.record, self.parameters)
+        return await self.service.predictor.see(
+            items, loading, question, self.parameters, self.faults, keep_content=keep_content
+        )
+
+    def answer(self, seen: Seen) -> Json:
+        return answer_of(seen.prediction, seen.size, self.service.record, self.parameters)
+
+
+async def expanded(data: Sequence[str | None]) -> list[Item]:
+    quick = len(data) <= _QUICK_ENTRIES and sum(len(x or "") for x in data) <= _QUICK_CHARACTERS
+    if quick and not any(map(may_be_folder, data)):
+        return items_of(data)
+    return await asyncio.to_thread(items_of, data)
+
+
+async def predict(service: Service, call: PredictCall) -> tuple[Json, list[str]]:
+    """Return the reply's body, and the parameters that had no effect."""
+    asking = Asking(service, call.parameters)
+    with service.predictor.admitted():
+        if (wanted := call.parameters.output.measure) and not service.record.outline.detects:
+            body: Json = {"measure": await _evaluate(asking, call.data, wanted)}
+            asking.ignored += unknown_measures(wanted, detects=False)
+        else:
+            seen = list(filter(None, await asking.see(await expanded(call.data))))
+            if not seen:
+                raise asking.faults.refusal()
+            predictions = [{"uri": one.item.uri} | asking.answer(one) for one in seen]
+            mark_last(predictions)
+            body = {"predictions": predictions}
+            asking.ignored += ["parameters.output.measure"] * bool(wanted)
+    return body | asking.faults.as_json(), asking.ignored
+
+
+async def _evaluate(asking: Asking, data: Sequence[str | None], wanted: Sequence[str]) -> Json:
+    """Score a classifier on lists, or folders of class folders."""
+    await asking.service.loading()
+    record, root = asking.service.record, asking.service.record.call.parameters.input.root_folder
+    names = record.model.names if record.model else {}
+    folder, samples = requested_path(root) if root else None, []
+    for entry in filter(None, data):
+        samples += await asyncio.to_thread(read_samples, requested_path(entry), folder)
+    asking.parameters = asking.parameters.model_copy(update={"output": PredictOutput(best=-1)})
+    outcomes = await asking.see([Item(str(sample.path), sample.path) for sample in samples])
+    numbers = {name: number for number, name in names.items()}
+    rows, labels = [], []
+    for sample, seen in zip(samples, outcomes, strict=True):
+        if seen is None:
+            continue
+        if seen.prediction.classes is None:
+            raise Refusal(Code.BAD_MODEL, "only a net that ends in a softmax can be measured")
+        row = [
+            found.confidence for found in sorted(seen.prediction.classes, key=lambda x: x.class_id)
+        ]
+        label = sample.number(numbers)
+        if label is None or not 0 <= label < len(row):
+            cause = f"its label '{sample.label}' is not one of the model's classes"
+            asking.faults.found.append((seen.item.uri, BadSample(cause)))
+        else:
+            rows.append(row)
+            labels.append(label)
+    if not rows:
+        raise asking.faults.refusal()
+    return measure(np.array(rows), np.array(labels), wanted, names)

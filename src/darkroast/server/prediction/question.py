@@ -1,0 +1,66 @@
+"""What a call asks of a model. Images that ask the same can share a batch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from darkroast.server.calls import Placement, PredictParameters
+from darkroast.server.store import ServiceRecord
+
+_ALL_CLASSES = 2**31 - 1
+_FOR_CAFFE_ONLY = ("mean", "crop_width", "crop_height", "interp")
+
+
+@dataclass(frozen=True)
+class Loading:
+    """The files of a model, and where it runs."""
+
+    definition: Path
+    weights: Path
+    mean: Path | None
+    placement: Placement
+    device: str
+
+
+@dataclass(frozen=True)
+class Question:
+    size: tuple[int, int]  # width and height, before any crop
+    crop: tuple[int, int] | None
+    mean: tuple[float, ...] | None
+    rgb: bool
+    interpolation: str
+    layer: str | None
+    top: int
+    threshold: float | None
+
+
+def question_of(service: ServiceRecord, parameters: PredictParameters) -> Question:
+    """`parameters` already holds what it inherits from the service."""
+    picture, output, outline = parameters.input, parameters.output, service.outline
+    width, height = picture.width or outline.size[0], picture.height or outline.size[1]
+    crops = picture.crop_width or picture.crop_height
+    threshold = output.confidence_threshold
+    if threshold is None and service.call.mllib == "caffe":
+        threshold = 0  # Darknet's heads keep their own, since they score every cell
+    return Question(
+        size=(width, height),
+        crop=(picture.crop_width or width, picture.crop_height or height) if crops else None,
+        mean=picture.mean,
+        rgb=picture.rgb,
+        interpolation=picture.interp,
+        layer=parameters.mllib.extract_layer,
+        top=output.best if output.best > 0 else _ALL_CLASSES,
+        threshold=threshold,
+    )
+
+
+def unused_input(service: ServiceRecord, given: dict[str, object]) -> list[str]:
+    """Name the settings of `input` that this service's model leaves no room for."""
+    names = [side for side in ("width", "height") if given.get(side) == 0]
+    if given.get("bw") not in (None, service.outline.channels == 1):
+        names.append("bw")
+    if service.call.mllib == "darknet":
+        names += [name for name in _FOR_CAFFE_ONLY if name in given]
+        names += ["rgb"] * (given.get("rgb") is False)
+    elif "mean" in given and service.model and service.model.mean:
+        names.append("mean")
+    return [f"parameters.input.{name}" for name in names]

@@ -1,0 +1,143 @@
+"""A service's folder, whose files DeepDetect tells apart by parts of their names."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from darkroast import files, roots
+from darkroast.errors import FormatError, UnreadableFile, UsageError
+from darkroast.server.calls import ModelFiles
+
+WORK_FOLDER = ".darkroast"  # for what jobs generate, where DeepDetect does not look
+NAMES_FILE, MEAN_FILE, DEPLOY_FILE = "corresp.txt", "mean.binaryproto", "deploy.prototxt"
+
+_WEIGHTS = {"caffe": r"\.caffemodel$", "darknet": r"\.weights$"}
+_BACKBONE = r"\.conv\.\d+$"
+_LEARNED = re.compile(r"\.(caffemodel|solverstate|weights|resume|json)$|^best_model\.txt$")
+
+
+def requested_path(name: str, first: Path | None = None) -> Path:
+    """A relative path starts from `first`, the server's working folder, or one of its roots."""
+    starts = [*([first] if first else []), Path.cwd(), *roots.current()]
+    places = [start / name for start in starts if roots.allow(start / name)]
+    if not places:
+        roots.require(Path.cwd() / name)
+    return next(filter(os.path.exists, places), places[0])
+
+
+@dataclass(frozen=True)
+class Repository:
+    """It looks afresh each time, since users add and remove files. One named in `model` wins."""
+
+    folder: Path
+    mllib: str
+    model: ModelFiles
+
+    def deploy_net(self) -> Path:
+        if self.mllib == "darknet":
+            found = self._one(self.model.definition, lambda name: name.endswith(".cfg"))
+        else:
+            found = self._one(self.model.definition, lambda name: _role(name) == "deploy")
+        if found is None:
+            wanted = "cfg" if self.mllib == "darknet" else DEPLOY_FILE
+            fix = "add it, name it with model.def, or choose a template"
+            raise UnreadableFile(f"holds no {wanted}", file=self.folder, fix=fix)
+        return found
+
+    def solver(self) -> Path | None:
+        return self._one(self.model.solver, lambda name: _role(name) == "solver")
+
+    def train_net(self) -> Path | None:
+        return self._one(self.model.trainf, lambda name: _role(name) == "train")
+
+    def data_file(self) -> Path | None:
+        return self._one(None, lambda name: name.endswith(".data"))
+
+    def mean_file(self) -> Path | None:
+        return self._one(None, lambda name: name == MEAN_FILE)
+
+    def newest_weights(self) -> Path | None:
+        return self._newest(_WEIGHTS[self.mllib])
+
+    def backbone(self) -> Path | None:
+        return self._newest(_BACKBONE) if self.mllib == "darknet" else None
+
+    def snapshot(self) -> Path | None:
+        return self._newest(r"\.solverstate$" if self.mllib == "caffe" else r"\.resume$")
+
+    def class_names(self) -> dict[int, str]:
+        """Read the `id name` lines of corresp.txt, or else a .names file."""
+        if path := self._one(self.model.corresp, lambda name: "corresp" in name):
+            return _read_corresp(path)
+        found = self._matching(lambda name: name.endswith(".names"))
+        lines = files.read_text(found[0]).split("\n") if len(found) == 1 else []
+        return dict(enumerate(filter(None, map(str.strip, lines))))
+
+    def write_class_names(self, names: dict[int, str]) -> None:
+        lines = (f"{number} {name}\n" for number, name in sorted(names.items()))
+        files.write_text(self.folder / NAMES_FILE, "".join(lines))
+
+    def clear(self, how: str) -> None:
+        """`lib` deletes what was learned, `full` everything, `dir` the folder too.
+
+        A link is deleted, never what it leads to.
+        """
+        if not os.path.lexists(self.folder):
+            return
+        if self.folder.resolve() != self.folder:
+            raise UsageError("has become a link, so it was not cleared", file=self.folder)
+        try:
+            for path in self.folder.iterdir():
+                if path.is_symlink() or not path.is_dir():
+                    if how != "lib" or _LEARNED.search(path.name):
+                        path.unlink()
+                elif how != "lib":
+                    shutil.rmtree(path)
+            if how == "dir":
+                self.folder.rmdir()
+        except OSError as error:
+            raise files.write_failed(self.folder, error) from error
+
+    def _one(self, given: str | None, fits: Callable[[str], bool]) -> Path | None:
+        if given:
+            return files.locate(requested_path(given, self.folder))
+        return min(self._matching(fits), key=lambda path: (len(path.name), path), default=None)
+
+    def _newest(self, pattern: str) -> Path | None:
+        """By time, as in DeepDetect. Files copied in one second go by their iteration."""
+
+        def age(path: Path) -> tuple[int, bool, list[int]]:
+            numbers = list(map(int, re.findall(r"\d+", path.name)))
+            return int(path.stat().st_mtime), "_final." in path.name, numbers
+
+        found = self._matching(lambda name: bool(re.search(pattern, name)))
+        return max(found, key=age, default=None)
+
+    def _matching(self, fits: Callable[[str], bool]) -> list[Path]:
+        roots.require(self.folder)
+        try:
+            names = [path.name for path in self.folder.iterdir()]
+        except OSError as error:
+            raise UnreadableFile(f"cannot be listed: {error.strerror}", file=self.folder) from error
+        found = (self.folder / name for name in names if fits(name) and not name.startswith("."))
+        return list(filter(os.path.isfile, found))
+
+
+def _role(name: str) -> str | None:
+    if not name.endswith(".prototxt") or "labelmap" in name:
+        return None
+    return next((role for role in ("deploy", "solver") if role in name), "train")
+
+
+def _read_corresp(path: Path) -> dict[int, str]:
+    names = {}
+    for line, text in enumerate(files.read_text(path).split("\n"), 1):
+        if match := re.fullmatch(r"\s*([0-9]{1,9})\s+(\S.*?)\s*", text):
+            names[int(match[1])] = match[2]
+        elif text.strip():
+            fix = "write a class's number, a space and its name on each line"
+            raise FormatError("names no class", file=path, line=line, fix=fix)
+    return names

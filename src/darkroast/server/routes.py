@@ -1,0 +1,172 @@
+"""DeepDetect's routes. Each reads its call, hands it on, and wraps the result."""
+
+import asyncio
+import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+import darkroast
+from darkroast.server.calls import ChainCall, PredictCall, ServiceCall, TrainCall
+from darkroast.server.hub import Hub
+from darkroast.server.prediction.chain import ChainRun
+from darkroast.server.prediction.predict import predict
+from darkroast.server.replies import Code, Json, Refusal, envelope, success
+from darkroast.server.service import Service
+from darkroast.server.store import JobRecord
+from darkroast.server.training.plan import Order
+from darkroast.server.training.report import MOST_POINTS, report_of, thinned, thumbnail
+
+router = APIRouter()
+
+Points = Annotated[int, Query(alias="parameters.output.max_hist_points", ge=1)]
+
+
+def _hub(request: Request) -> Hub:
+    hub: Hub = request.app.state.hub
+    return hub
+
+
+@router.get("/info")
+async def info(request: Request, status: bool = False) -> Response:
+    """List the services. With `status`, also their repositories and jobs."""
+    services = _hub(request).services.values()
+    head = {"method": "/info", "version": darkroast.__version__, "branch": "", "commit": ""}
+    return success(head | {"services": [x.status() if status else x.summary() for x in services]})
+
+
+@router.put("/services/{name}", status_code=201)
+@router.post("/services/{name}", status_code=201, include_in_schema=False)
+async def create_service(request: Request, name: str, call: ServiceCall) -> Response:
+    """Create a service from a repository, or from a template. POST does the same."""
+    unused = await _hub(request).create(name.lower(), call)
+    return success(created=True, ignored=[*call.undeclared(), *unused])
+
+
+@router.get("/services/{name}")
+async def describe_service(request: Request, name: str, labels: bool = False) -> Response:
+    """Give a service's settings, jobs and statistics."""
+    return success(body=_hub(request).find(name).details(labels=labels))
+
+
+@router.delete("/services/{name}")
+async def delete_service(
+    request: Request, name: str, clear: Literal["mem", "lib", "full", "dir", "index"] = "mem"
+) -> Response:
+    """Stop its jobs and forget it. `lib` deletes its weights, `full` all files, `dir` the folder."""
+    await _hub(request).delete(name, "mem" if clear == "index" else clear)
+    return success(ignored=["clear"] * (clear == "index"))
+
+
+@router.post("/train", status_code=201)
+@router.put("/train", status_code=201, include_in_schema=False)
+async def start_job(request: Request, call: TrainCall) -> Response:
+    """Start a training job. With `async` false, the reply waits for its end. PUT does the same."""
+    hub = _hub(request)
+    service = hub.find(call.service)
+    job = hub.start_job(service, call)
+    ignored = [*call.undeclared(), *Order(service.record, job).unused()]
+    head: Json = {"method": "/train", "job": job.number}
+    if call.background:
+        return success(head | {"status": "running"}, created=True, ignored=ignored)
+    await _wait_for(hub, job, None)
+    if "Error" in job.outcome:
+        return envelope(job.outcome["Error"], head=head)
+    output = call.parameters.output
+    state, body = await _state_of(hub, service, job, output.max_hist_points)
+    if not output.measure_hist:
+        del body["measure_hist"]
+    return success(head | state, body, created=True, ignored=ignored)
+
+
+@router.get("/train")
+async def poll_job(
+    request: Request,
+    service: str,
+    job: int | None = None,
+    timeout: Annotated[float, Query(ge=0, le=86_400)] = 0,
+    points: Points = MOST_POINTS,
+) -> Response:
+    """Give a job's state, measures and quarantine, waiting `timeout` seconds for its end."""
+    hub = _hub(request)
+    owner, record = _find_job(hub, service, job)
+    await _wait_for(hub, record, timeout)
+    state, body = await _state_of(hub, owner, record, points)
+    return success({"method": "/train", "job": job} | state, body)
+
+
+@router.delete("/train")
+async def stop_job(request: Request, service: str, job: int | None = None) -> Response:
+    """Stop a job after a snapshot. The service then predicts with that snapshot."""
+    hub = _hub(request)
+    _, record = _find_job(hub, service, job)
+    await hub.stop_job(record)
+    return success(
+        {"method": "/train", "job": job, "status": record.status, "time": record.seconds}
+    )
+
+
+@router.get("/train/thumbnail", response_class=Response)
+async def quarantined_picture(request: Request, service: str, job: int, name: str) -> Response:
+    """Give what can still be seen of a quarantined image, as a JPEG."""
+    owner, record = _find_job(_hub(request), service, job)
+    picture = thumbnail(owner.record, record, name)
+    if picture is None:
+        raise Refusal(Code.NOT_FOUND, f"this job has no thumbnail '{name}'")
+    return Response(picture, media_type="image/jpeg", headers={"X-Content-Type-Options": "nosniff"})
+
+
+@router.post("/predict")
+async def run_prediction(request: Request, call: PredictCall) -> Response:
+    """Give classes, boxes or a layer's values. `body.errors` names each image that was left out."""
+    began, service = time.perf_counter(), _hub(request).find(call.service)
+    body, unused = await predict(service, call)
+    head = {"method": "/predict", "service": service.record.name, "time": _milliseconds(began)}
+    return success(head, body, ignored=[*call.undeclared(), *unused])
+
+
+@router.post("/chain/{name}")
+@router.put("/chain/{name}", include_in_schema=False)
+async def run_chain(request: Request, name: str, call: ChainCall) -> Response:
+    """Pass images through several services, with crop, filter or rotate between them."""
+    began, hub = time.perf_counter(), _hub(request)
+    chain = ChainRun(hub.find, hub.reader)
+    body = await chain.run(call.chain)
+    head = {"method": "/chain", "time": _milliseconds(began)}
+    return success(head, body, ignored=[*call.undeclared(), *chain.ignored])
+
+
+def _milliseconds(began: float) -> float:
+    return round(1000 * (time.perf_counter() - began), 1)
+
+
+def _find_job(hub: Hub, name: str, number: int | None) -> tuple[Service, JobRecord]:
+    service = hub.find(name)
+    if number not in service.jobs:
+        raise Refusal(Code.NO_JOB, str(number), fix="GET /services/NAME lists the jobs")
+    return service, service.jobs[number]
+
+
+async def _wait_for(hub: Hub, job: JobRecord, seconds: float | None) -> None:
+    if seconds != 0 and (supervisor := hub.supervisor_of(job)):
+        await asyncio.wait([supervisor.task], timeout=seconds)
+
+
+async def _state_of(hub: Hub, service: Service, job: JobRecord, points: int) -> tuple[Json, Json]:
+    """Return a job's part of the head, and the body."""
+    record, status, supervisor = service.record, job.status, hub.supervisor_of(job)
+    body: Json = {"measure": {}, "measure_hist": {}, "quarantine": [], "notices": []} | job.outcome
+    if status == "running":
+        body = await asyncio.to_thread(report_of, record, job)
+        body["process"] = supervisor and supervisor.child and supervisor.child.pid
+        if supervisor and supervisor.is_waiting:
+            body["phase"] = "waiting for the job before it"
+    body |= {
+        "measure_hist": thinned(body["measure_hist"], points),
+        "model": {"repository": str(record.folder)},
+        "sname": record.name,
+        "description": record.call.description,
+        "mltype": service.mltype,
+        "restarts": job.restarts,
+    }
+    return {"status": status, "time": supervisor.seconds if supervisor else job.seconds}, body

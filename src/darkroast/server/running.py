@@ -1,0 +1,77 @@
+"""Starting the server, and ending it so that no job loses a step."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import uvicorn
+
+from darkroast import notices, roots
+from darkroast.errors import DarkroastError
+from darkroast.server.app import make_app
+from darkroast.server.hub import Hub
+from darkroast.server.settings import Settings
+from darkroast.server.store import Store
+
+_SECONDS_FOR_LAST_REPLIES = 10
+_BACKLOG = 2048
+
+
+def serve(settings: Settings) -> None:
+    """Answer until SIGINT or SIGTERM. It confines this process to the roots, for good."""
+    with _listen(settings) as listener, closing(Store(settings.state_folder())) as store:
+        roots.confine(settings.roots)
+        asyncio.run(_serve(settings, store, listener))
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            (settings.host, settings.port), family=family, backlog=_BACKLOG
+        )
+    except OSError as error:
+        raise DarkroastError(
+            f"cannot listen on {settings.host}, port {settings.port}: {error.strerror or error}",
+            fix="choose another --port or --host",
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
+async def _serve(settings: Settings, store: Store, listener: socket.socket) -> None:
+    with closing(Hub(settings, store)) as hub:
+        config = uvicorn.Config(
+            make_app(hub, settings),
+            lifespan="off",
+            ws="none",
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_SECONDS_FOR_LAST_REPLIES,
+        )
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        notices.inform(f"serving {', '.join(map(str, roots.current()))}")
+        notices.inform(f"listening on http://{host}:{listener.getsockname()[1]}")
+        hub.resume_jobs()
+        await _Server(config, hub).serve([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, hub: Hub) -> None:
+        super().__init__(config)
+        self._hub = hub
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Unlike uvicorn's own, a stop that was asked for ends with status 0."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self.handle_exit, number, None)
+        signal.signal(signal.SIGHUP, lambda *_: None)  # a dropped connection ends no job
+        yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.gather(self._hub.suspend_jobs(), super().shutdown(sockets))

@@ -1,0 +1,120 @@
+"""A classifier's training and test sets, as lists or databases."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from darkroast import files, notices
+from darkroast.data.items import map_items
+from darkroast.data.quarantine import Quarantine, read_quarantine
+from darkroast.data.stream import THUMBNAILS, BadRecord
+from darkroast.errors import BadSample, DataError, UnreadableFile
+from darkroast.formats import images
+from darkroast.jobs.convert import convert
+from darkroast.jobs.data_sources import is_database
+from darkroast.server.labelled import Sample, locate_data, number_classes, read_samples, split
+from darkroast.server.training.plan import Order
+
+SETS = ("train", "test")
+
+_ORIGIN_FILE = "origin.sha256"  # in a database that a job made: of its list and its image size
+_THUMBNAIL_SIDE = 96
+
+
+def labelled_sets(order: Order) -> tuple[list[list[Sample]], dict[int, str]]:
+    """Return the training set and any test set, and the classes' names, now in corresp.txt."""
+    first, *second = (read_samples(path, order.job.root_folder) for path in order.job.data)
+    if not any(sample.label for sample in first):
+        fix = "make a folder for each class, or end each line of a list with a label"
+        raise DataError("gives its images no labels", file=order.job.data[0], fix=fix)
+    known = order.repository.class_names()
+    names = number_classes(first, known, order.classes, named=order.job.data[0].is_dir())
+    if names != known:
+        if order.classes and len(names) > order.classes:
+            cause = f"has {len(names)} classes, but the service has {order.classes}"
+            raise DataError(cause, file=order.job.data[0], fix="correct mllib.nclasses")
+        if order.mllib.resume and known:
+            cause = "its classes are not those of the run that is resumed"
+            raise DataError(cause, file=order.job.data[0], fix="give the same data")
+        order.repository.write_class_names(names)
+    settings = order.input.model_copy(update={"test_split": 0}) if second else order.input
+    train, tail = split(first, settings)
+    return list(filter(None, [train, *second, tail])), names
+
+
+def caffe_sources(order: Order) -> list[Path]:
+    """Return a list or a database for training, and one for testing if there is any."""
+    data = order.job.data
+    in_repository = [order.service.folder / f"{name}.lmdb" for name in SETS]
+    if data and all(is_database(locate_data(path)) for path in data):
+        if order.input.test_split:
+            notices.warn("input.test_split is not honoured: a database cannot be split")
+        return data
+    foreign = is_database(in_repository[0]) and not (in_repository[0] / _ORIGIN_FILE).exists()
+    if not data or (order.uses_database and foreign):
+        found = list(filter(is_database, in_repository)) * is_database(in_repository[0])
+        if data:
+            notices.warn("is used as it is; delete it to have it made from data", file=found[0])
+        return found
+    sets, names = labelled_sets(order)
+    numbers = {name: number for number, name in names.items()}
+    lists = [order.folder / f"{name}.txt" for name in SETS[: len(sets)]]
+    for path, samples in zip(lists, sets, strict=True):
+        files.write_text(path, "".join(_line(sample, numbers) for sample in samples))
+    if not order.uses_database:
+        return lists
+    return [_database(order, *pair) for pair in zip(lists, in_repository, strict=False)]
+
+
+def _line(sample: Sample, numbers: dict[str, int]) -> str:
+    """A label that is no class stays as it is, so that the reader names it."""
+    number = sample.number(numbers)
+    return f"{sample.path} {sample.label if number is None else number}\n"
+
+
+def _database(order: Order, listing: Path, database: Path) -> Path:
+    origin = hashlib.sha256(files.read_bytes(listing) + repr((order.size, order.gray)).encode())
+    made_from = None
+    with suppress(UnreadableFile):
+        made_from = files.read_text(database / _ORIGIN_FILE)
+    if made_from != origin.hexdigest():
+        if made_from is None and database.exists() and database.name != "train.lmdb":
+            database = order.folder / database.name  # the user's own stays
+        with notices.collecting():  # of the skipped images, which are listed below
+            convert(
+                listing,
+                database,
+                encode_type="png",
+                resize=order.size,
+                gray=order.gray,
+                overwrite=True,
+                progress=lambda done, total: order.say(
+                    f"making {database.name}: {done} of {total}"
+                ),
+            )
+        files.write_text(database / _ORIGIN_FILE, origin.hexdigest())
+    skipped = [
+        BadRecord(entry["source"], entry["index"], entry["name"], entry["reason"])
+        for entry in read_quarantine(database)
+    ]
+    set_aside(order, skipped)
+    return database
+
+
+def set_aside(order: Order, records: Sequence[BadRecord]) -> None:
+    """Add what the preparation left out to the job's quarantine."""
+    shown = map_items(_with_thumbnail, records[:THUMBNAILS], workers=1)
+    pictured = [record if isinstance(found, BadSample) else found for record, found in shown]
+    with notices.collecting():
+        Quarantine(order.folder, max_bad=1).add(
+            [*pictured, *records[THUMBNAILS:]], len(records), None
+        )
+
+
+def _with_thumbnail(record: BadRecord) -> BadRecord:
+    pixels = images.salvage_image(images.read_image_file(record.name))
+    if pixels is None:
+        return record
+    return replace(record, thumbnail=images.encode_thumbnail(pixels, _THUMBNAIL_SIDE))

@@ -1,0 +1,152 @@
+"""From a train call to a cfg and a .data file of the job's own."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from darkroast import files
+from darkroast.data.stream import BadRecord
+from darkroast.errors import BadSample, DataError, FormatError, UnreadableFile
+from darkroast.formats.darknet.cfg import Section, read_cfg
+from darkroast.formats.darknet.data_file import read_data_file
+from darkroast.formats.definitions import read_definition
+from darkroast.formats.images import list_images
+from darkroast.inference.names import read_names
+from darkroast.server.labelled import Sample, locate_data, read_samples, split
+from darkroast.server.replies import Json
+from darkroast.server.training.class_sets import labelled_sets, set_aside
+from darkroast.server.training.plan import CFG_KEYS, Order, Plan
+
+_LISTS = ("train", "valid")
+
+
+def prepare(order: Order) -> Plan:
+    original = order.repository.deploy_net()
+    sections = read_cfg(original)
+    changes = _changes(order, sections[0])
+    cfg, data_file = order.folder / original.name, order.folder / "job.data"
+    files.write_text(cfg, _changed(read_definition(original), sections[0], changes))
+    entries = _data_entries(order, sections)
+    if order.mllib.solver.snapshot:
+        entries["saveweights"] = order.mllib.solver.snapshot
+    files.write_text(data_file, "".join(f"{key} = {value}\n" for key, value in entries.items()))
+    weights = order.first_weights()
+    return Plan(str(cfg), str(weights) if weights else None, str(data_file))
+
+
+def _changes(order: Order, net: Section) -> dict[str, object]:
+    """As in Caffe, `batch_size` images go through the net at once, `iter_size` times a step."""
+    solver, batch_size = order.mllib.solver, order.mllib.net.batch_size
+    changes = {CFG_KEYS[key]: value for key, value in solver.given().items() if key in CFG_KEYS}
+    changes["width"], changes["height"] = order.size
+    if batch_size or solver.iter_size:
+        passes = solver.iter_size or 1
+        own = max(net.size("batch", 1) // net.size("subdivisions", 1), 1)
+        changes |= {"batch": (batch_size or own) * passes, "subdivisions": passes}
+    return changes
+
+
+def _changed(text: str, net: Section, changes: Mapping[str, object]) -> str:
+    lines, added = text.split("\n"), []
+    for key, value in changes.items():
+        if key in net.entries:
+            lines[net.entries[key].line - 1] = f"{key}={value}"
+        else:
+            added.append(f"{key}={value}")
+    return "\n".join([*lines[: net.line], *added, *lines[net.line :]])
+
+
+def _data_entries(order: Order, sections: Sequence[Section]) -> dict[str, object]:
+    data = [locate_data(path) for path in order.job.data]
+    own = order.repository.data_file()
+    if not data and own is None:
+        raise DataError("the call has no data", fix="name a .data file, a list or a folder")
+    if not data or data[0].suffix == ".data":
+        return _from_data_file(order, data[0] if data else Path(str(own)))
+    if order.service.outline.detects:
+        classes = max(section.integer("classes", 0) for section in sections) or 20
+        names = order.repository.class_names()
+        listed = [names.get(number, str(number)) for number in range(classes)]
+        sets = _detection_sets(order, data, listed)
+    else:
+        samples, names = labelled_sets(order)
+        listed = [name for _, name in sorted(names.items())]
+        sets = [_write_list(order, *pair) for pair in zip(_LISTS, samples, strict=False)]
+    files.write_text(order.folder / "classes.txt", "".join(f"{name}\n" for name in listed))
+    return {"names": order.folder / "classes.txt", **dict(zip(_LISTS, sets, strict=False))}
+
+
+def _from_data_file(order: Order, path: Path) -> dict[str, object]:
+    """Its paths are made absolute, since the copy lies elsewhere."""
+    data = read_data_file(path)
+    entries: dict[str, object] = {key: data.written(key) for key in data.section.entries}
+    for key in entries.keys() & {*_LISTS, "difficult", "names", "labels"}:
+        entries[key] = files.resolve(data.written(key), path).absolute()
+    names = Path(str(entries.get("names") or entries.get("labels")))
+    if names.is_file() and not order.repository.class_names():
+        order.repository.write_class_names(dict(enumerate(read_names(names))))
+    return entries
+
+
+def _detection_sets(order: Order, data: Sequence[Path], names: Sequence[str]) -> list[Path]:
+    """Darknet's own lists and COCO files serve as they are, unless they must be split."""
+    splits = len(data) == 1 and order.input.test_split > 0 and data[0].suffix != ".json"
+    paired = _is_paired(data[0])
+    if not (splits or paired or order.job.root_folder):
+        return list(data)
+    sets = [
+        [Sample(image, "") for image in list_images(path)]
+        if path.is_dir()
+        else read_samples(path, order.job.root_folder)
+        for path in data
+    ]
+    sets = list(filter(None, split(sets[0], order.input))) if splits else sets
+    pairs = zip(_LISTS, sets, strict=False)
+    if paired:
+        return [_write_coco(order, name, samples, names) for name, samples in pairs]
+    return [_write_list(order, name, samples) for name, samples in pairs]
+
+
+def _is_paired(path: Path) -> bool:
+    """DeepDetect's lists give an image and the file of its boxes on each line."""
+    if path.is_dir() or path.suffix == ".json":
+        return False
+    return bool(re.match(r"\s*\S.*\.\w+[ \t]+\S+\.txt[ \t]*$", files.read_text(path), re.MULTILINE))
+
+
+def _write_list(order: Order, name: str, samples: Sequence[Sample]) -> Path:
+    path = order.folder / f"{name}.txt"
+    files.write_text(path, "".join(f"{sample.path}\n" for sample in samples))
+    return path
+
+
+def _write_coco(order: Order, name: str, samples: Sequence[Sample], names: Sequence[str]) -> Path:
+    path, source = order.folder / f"{name}.json", order.job.data[0]
+    images, annotations, bad = [], [], []
+    for number, sample in enumerate(samples):
+        try:
+            boxes_file = files.resolve((order.job.root_folder or Path()) / sample.label, source)
+            annotations += [box | {"image_id": number} for box in _read_boxes(boxes_file)]
+            images.append({"id": number, "file_name": str(sample.path)})
+        except (BadSample, FormatError, UnreadableFile) as error:
+            place = f"{error.file}{f':{error.line}' if error.line else ''}"
+            bad.append(BadRecord(str(path), number, str(sample.path), f"{place} {error.cause}"))
+    set_aside(order, bad)
+    categories = [{"id": number, "name": label} for number, label in enumerate(names, 1)]
+    document = {"images": images, "annotations": annotations, "categories": categories}
+    files.write_text(path, json.dumps(document))
+    return path
+
+
+def _read_boxes(path: Path) -> list[Json]:
+    """A line is `label xmin ymin xmax ymax`, in pixels. The label 0 is the background."""
+    boxes = []
+    for line, text in enumerate(files.read_text(path).split("\n"), 1):
+        try:
+            label, left, top, right, bottom = map(float, text.split() or "00000")
+        except ValueError:
+            raise BadSample("is not a label and four numbers", file=path, line=line) from None
+        if label:
+            boxes.append({"category_id": label, "bbox": [left, top, right - left, bottom - top]})
+    return boxes

@@ -1,0 +1,138 @@
+"""A job's process: it prepares the data once, then trains from the newest snapshot."""
+
+import logging
+import os
+import time
+from dataclasses import replace
+
+from darkroast import files, notices
+from darkroast.darknet.training.recipe import DarknetRecipe
+from darkroast.data.worker import still_working
+from darkroast.errors import Interrupted, TrainingError
+from darkroast.jobs.train import build_recipe, reporting
+from darkroast.server.placement import device_for
+from darkroast.server.store import JobRecord, ServiceRecord
+from darkroast.server.training import caffe_job, darknet_job
+from darkroast.server.training.best_model import BestModel
+from darkroast.server.training.plan import Order, Plan
+from darkroast.server.training.progress import Progress
+from darkroast.server.training.testing import measuring
+from darkroast.training.events import Event, Incident, Saved, Started, Stepped
+from darkroast.training.options import TrainOptions
+from darkroast.training.run import DeviceLost, Run
+
+_POINTS = 2000  # about, in a job's history
+_SECONDS_BETWEEN_REPORTS = 0.5
+_MOST_NOTICES = 100
+
+
+def run(service: ServiceRecord, job: JobRecord, device: str) -> str | None:
+    """Return None when the job has finished, or else why a new process should go on with it."""
+    files.make_folder(job.folder(service))
+    os.chdir(service.folder)  # where the relative paths in its files start
+    reporter = _Reporter(service, job)
+    notices.logger.addHandler(reporter)
+    notices.logger.setLevel(logging.INFO)
+    order = Order(service, job, reporter.say)
+    try:
+        _train(order, Plan.read(order.folder) or _prepare(order), device, reporter)
+    except Interrupted as error:
+        return f"its process was {error.cause}"
+    except DeviceLost as error:
+        return error.cause
+    finally:
+        notices.logger.removeHandler(reporter)
+        reporter.write()
+    return None
+
+
+def _prepare(order: Order) -> Plan:
+    repository, is_caffe = order.repository, order.service.call.mllib == "caffe"
+    snapshot = repository.snapshot()
+    if snapshot and not order.mllib.resume:
+        fix = "set mllib.resume to go on from it, or delete the service with clear=lib"
+        raise TrainingError("is the snapshot of an earlier job", file=snapshot, fix=fix)
+    if order.mllib.resume and not snapshot and (is_caffe or not repository.newest_weights()):
+        fix = "leave mllib.resume out"
+        raise TrainingError("holds no snapshot to resume from", file=repository.folder, fix=fix)
+    order.say("preparing the data")
+    plan = caffe_job.prepare(order) if is_caffe else darknet_job.prepare(order)
+    plan.write(order.folder)
+    return plan
+
+
+def _train(order: Order, plan: Plan, device: str, reporter: "_Reporter") -> None:
+    order.say("building the net")
+    # A job without `resume` began with no snapshot, so any that is there now is its own.
+    resume = order.repository.snapshot() is not None
+    options = TrainOptions(
+        data=plan.data,
+        weights=None if resume else plan.weights,
+        resume=resume,
+        clear=plan.data is not None and not order.mllib.resume,
+        out=order.service.folder,
+        seed=order.input.seed if order.input.seed >= 0 else None,
+        device=str(device_for(order.mllib, device)),
+    )
+    recipe = build_recipe(plan.definition, options)
+    recipe.evaluations = measuring(recipe, order.output.measure, order.repository.class_names())
+    recipe.schedule = replace(recipe.schedule, display=recipe.schedule.max_iter // _POINTS + 1)
+    if isinstance(recipe, DarknetRecipe) and order.mllib.solver.test_interval:
+        recipe.validate_every = order.mllib.solver.test_interval
+    best = BestModel(order)
+    with (
+        reporting(recipe, quiet=True) as page,
+        Run(recipe, options, [*page, best, reporter]) as run,
+    ):
+        best.follow(run)
+        run.train()
+
+
+class _Reporter(logging.Handler):
+    """Takes the run's events and notices, and keeps the job's progress file up to date."""
+
+    def __init__(self, service: ServiceRecord, job: JobRecord) -> None:
+        super().__init__()
+        self._folder = job.folder(service)
+        self._progress = Progress.read(self._folder)
+        self._due = 0.0
+        self._samples_per_step = 1
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text, known = record.getMessage(), self._progress.notices
+        if text not in known and len(known) < _MOST_NOTICES and ": left out " not in text:
+            known.append(text)
+
+    def say(self, phase: str) -> None:
+        self._progress.phase = phase
+        self._write_if_due()
+
+    def __call__(self, event: Event) -> None:
+        progress = self._progress
+        if isinstance(event, Stepped):
+            progress.measure = {
+                "iteration": event.iteration + 1,
+                "train_loss": event.loss,
+                "learning_rate": event.rate,
+                "iter_time": 1000 * self._samples_per_step / event.images_per_second,
+                "remain_time": event.seconds_left,
+            }
+            self._write_if_due()
+            return
+        if isinstance(event, Started):
+            progress.phase, progress.began_training = "training", True
+            progress.iterations, self._samples_per_step = event.max_iter, event.batch_size
+        elif isinstance(event, Saved):
+            progress.weights = event.files[0]
+        elif isinstance(event, Incident):
+            notices.warn(f"at iteration {event.iteration}: {event.message}")
+        self.write()
+
+    def _write_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self.write()
+
+    def write(self) -> None:
+        still_working()
+        self._progress.write(self._folder)
+        self._due = time.monotonic() + _SECONDS_BETWEEN_REPORTS

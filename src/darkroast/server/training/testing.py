@@ -1,0 +1,84 @@
+"""Test passes that give DeepDetect's measures, in the place of a recipe's own."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from darkroast.caffe.evaluation import NetEvaluation
+from darkroast.caffe.layers.classification import LabelledLayer
+from darkroast.caffe.net import CaffeNet
+from darkroast.caffe.recipe import CaffeRecipe
+from darkroast.darknet.layers.classification import Classifier
+from darkroast.darknet.net import TRUTH
+from darkroast.darknet.training.evaluation import ClassifierValidation
+from darkroast.darknet.training.recipe import DarknetRecipe
+from darkroast.server.measures import measure
+from darkroast.training.recipe import Batch, Evaluation, Recipe, Scores
+
+
+def measuring(recipe: Recipe, wanted: Sequence[str], names: Mapping[int, str]) -> list[Evaluation]:
+    meter = _Meter(wanted, names)
+    if isinstance(recipe, CaffeRecipe):
+        return [_caffe_test(recipe.net, net, meter) for net in recipe.test_nets[:1]]
+    if isinstance(recipe, DarknetRecipe) and isinstance(recipe.net.head, Classifier):
+        return [_DarknetTest(recipe, recipe.net.head, meter) for _ in recipe.evaluations]
+    return list(recipe.evaluations)
+
+
+class _Meter:
+    def __init__(self, wanted: Sequence[str], names: Mapping[int, str]) -> None:
+        self._wanted, self._names = wanted, names
+        self.best_by = "f1" if "f1" in wanted else "acc"
+
+    def __call__(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Scores:
+        """Each batch is its probabilities and its labels."""
+        parts = [(scores.float().cpu(), labels.long().cpu()) for scores, labels in batches]
+        if not parts:
+            return {}
+        scores, labels = (torch.cat(part).numpy() for part in zip(*parts, strict=True))
+        known = (labels >= 0) & (labels < scores.shape[1])  # the others are an ignore_label
+        return measure(scores[known], labels[known], self._wanted, self._names)
+
+
+def _caffe_test(training: CaffeNet, net: CaffeNet, meter: _Meter) -> Evaluation:
+    """The test net may have no loss, so the training net says which blobs are scores and labels."""
+    shapes = net.network.blob_shapes()
+    for node in reversed(training.network.nodes):
+        if isinstance(node.layer, LabelledLayer) and shapes.keys() >= set(node.inputs[:2]):
+            scores, labels = node.inputs[:2]
+            if set(shapes[scores][2:]) <= {1}:
+                for layer in net.fed_layers:
+                    if layer.records is not None and labels in layer.records.tops:
+                        layer.records.limit_labels(
+                            shapes[scores][1], node.layer.ignore_label, labels
+                        )
+                return _CaffeTest(net, scores, labels, meter)
+    return NetEvaluation(net, None)
+
+
+class _CaffeTest(NetEvaluation):
+    def __init__(self, net: CaffeNet, scores: str, labels: str, meter: _Meter) -> None:
+        super().__init__(net, None)
+        self._scores, self._labels, self._meter = scores, labels, meter
+        self.best_by = meter.best_by
+
+    def score(self, batches: Iterable[Batch]) -> Scores:
+        runs = (self.network(batch.tensors, [self._scores, self._labels]) for batch in batches)
+        return self._meter(
+            (blobs[self._scores].flatten(1).softmax(1), blobs[self._labels].flatten())
+            for blobs in runs
+        )
+
+
+class _DarknetTest(ClassifierValidation):
+    def __init__(self, recipe: DarknetRecipe, head: Classifier, meter: _Meter) -> None:
+        super().__init__(recipe.sets, head, None, None)
+        self._meter = meter
+        self.best_by = meter.best_by
+
+    def measure(self, batches: Iterable[Batch]) -> Scores:
+        return self._meter(
+            (self._task.scores(blobs), batch.tensors[TRUTH].argmax(1))
+            for batch, blobs in self.run(batches, self._task.outputs)
+        )
