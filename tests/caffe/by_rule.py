@@ -167,13 +167,15 @@ def upsample(m, x, *_):
 @rule("SoftmaxWithLoss")
 def softmax_with_loss(m, x, *_):
     p, terms = m.loss_param, []
+    weights = x[2] if len(x) == 3 else np.ones(x[1].shape)
     for at in np.ndindex(x[1].shape):
         label, scores = int(x[1][at]), x[0][(at[0], slice(None), *at[1:])]
         if not (p.HasField("ignore_label") and label == p.ignore_label):
-            weight = p.class_weighting[label] if p.weight_by_label_freqs else 1
+            weight = p.class_weighting[label] if p.weight_by_label_freqs else weights[at]
             terms.append(weight * (np.log(np.exp(scores).sum()) - scores[label]))
     fixed = p.normalization == p.PRE_FIXED
-    return [np.array(sum(terms) / (p.pre_fixed_normalizer if fixed else len(terms)))]
+    count = weights.sum() if len(x) == 3 else len(terms)
+    return [np.array(sum(terms) / (p.pre_fixed_normalizer if fixed else count))]
 
 
 @rule("SegAccuracy")

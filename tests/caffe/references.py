@@ -29,12 +29,13 @@ def layer_of(example):
 
 
 def in_caffe(example):
-    """Caffe 1.0 has no round_mode, and pools stochastically only on a GPU."""
+    """Caffe 1.0 lacks round_mode and a weighted softmax; its stochastic pooling needs a GPU."""
     layer = layer_of(example)
     pooling = layer.pooling_param
     return (
         example.kind in BVLC_TYPES
         and not unhonoured_fields(layer, Place(), Path(), (), "")
+        and not (example.kind == "SoftmaxWithLoss" and len(layer.bottom) == 3)
         and not pooling.HasField("round_mode")
         and pooling.pool != pooling.STOCHASTIC
     )

@@ -16,6 +16,7 @@ from darkroast.formats.caffe.prototxt import parse_prototxt
 from darkroast.graph.devices import faithful_arithmetic
 from tests.caffe.by_rule import RULES
 from tests.caffe.references import IN_OPENCV, RECORDED, in_caffe, layer_of
+from tests.detectors.by_rule import TRAINING_RULES
 from tests.support.caffe import assert_agrees
 
 EXAMPLES = list(example_nets())
@@ -45,7 +46,9 @@ def test_agrees_with_a_plain_loop(example, device):
     layer = built.network.nodes[-1].layer
     blobs = [blob.detach().double().numpy() for blob in layer.blobs]
     bottoms = [tensor.double().numpy() for tensor in built.feed.values()]
-    expected = RULES[example.kind](layer_of(example), bottoms, blobs, example.example.training)
+    expected = (RULES | TRAINING_RULES)[example.kind](
+        layer_of(example), bottoms, blobs, example.example.training
+    )
     with faithful_arithmetic(device):
         tops = built.network.to(device)({k: v.to(device) for k, v in built.feed.items()})
     for ours, theirs in zip([*tops.values(), *layer.blobs], expected + blobs, strict=True):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from darkroast.caffe.upgrade import upgrade_net
 from darkroast.errors import DarkroastError, DefinitionError, FormatError
+from darkroast.files import StrPath
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.prototxt import Document, Place, read_prototxt
 from darkroast.formats.caffe.schema import Message
@@ -23,6 +24,7 @@ class BuildOptions:
     # Channels, height and width to assume. None: the first of a few usual ones that fits the net.
     assumed_picture: tuple[int, int, int] | None = None
     allow_python: bool = False
+    data: StrPath | None = None  # a .data file, with a detector's lists and settings
 
 
 @dataclass(frozen=True)

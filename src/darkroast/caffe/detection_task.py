@@ -4,15 +4,17 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 
 from torch import Tensor
 
 from darkroast import files
-from darkroast.caffe.layers.detection import DetectionLayer, Selection
+from darkroast.caffe.layers.detection import DetectionLayer, DetectionOutput, Selection
 from darkroast.caffe.net import CaffeNet
 from darkroast.caffe.picture_input import preprocessing_for, shapes_for
 from darkroast.errors import DefinitionError
 from darkroast.formats.caffe.label_map import is_label_map, read_label_map
+from darkroast.formats.darknet.data_file import read_data_file
 from darkroast.inference.detection_results import Found
 from darkroast.inference.names import read_names
 from darkroast.inference.results import Prediction
@@ -53,7 +55,9 @@ class DetectionTask(BoxTask):
         select = layer.select
         if select.threshold < _LEAST_THRESHOLD:
             select = replace(select, threshold=_USUAL_THRESHOLD)
-        super().__init__(select, _class_names(layer, options), options)
+        classes = layer.classes if isinstance(layer, DetectionOutput) else None
+        label_map = files.resolve(layer.label_map, layer.spec.path)
+        super().__init__(select, label_names(options, classes, label_map), options)
         self.layer = layer
         self.prepare = picture = preprocessing_for(net, options)
         self.outputs = list(layer.spec.message.bottom)
@@ -74,12 +78,19 @@ def detection_task(net: CaffeNet, options: PredictOptions) -> DetectionTask | No
     return DetectionTask(net, layers[-1], options) if layers else None
 
 
-def _class_names(layer: DetectionLayer, options: PredictOptions) -> list[str]:
-    """Names are by label, the background's included. A file may be SSD's label map."""
+def label_names(
+    options: PredictOptions, classes: int | None = None, label_map: Path | None = None
+) -> list[str]:
+    """Return names by label. A file may be SSD's label map; a list may leave the background out.
+
+    `classes` counts the background, and is None for a net that has none.
+    """
     names = options.names
-    if names is None and layer.label_map:
-        beside = files.resolve(layer.label_map, layer.spec.path)
-        names = beside if beside.is_file() else None
+    if names is None and options.data is not None:
+        names = read_data_file(options.data).names_file()
+    if names is None and label_map is not None and label_map.is_file():
+        names = label_map
     if isinstance(names, str | PathLike) and is_label_map(path := files.resolve(names)):
         return read_label_map(path)
-    return read_names(names)
+    listed = read_names(names)
+    return ["background", *listed] if listed and len(listed) + 1 == classes else listed

@@ -52,7 +52,6 @@ _FORK_LAYERS = {
     "deeplab1": "AdaptiveBiasChannel BiasChannel CensorLabel ChannelAggregator DenseCRF"
     " DomainTransform DominantChannel GainChannel Histogram IgnoreOverlay MatRead MatWrite Onehot"
     " RelativeError UniqueLabel",
-    "frcnn": "SmoothL1Loss",
     "jolibrain": "ContinuationIndicator CtcLoss DiceCoefLoss DiceLoss FocalLoss"
     " LabelsequenceAccuracy MemorySparseData SeLuDropout SparseData SparseInnerProduct",
     "mobilenet-yolo": "RegionLoss YoloSeg Yolov3",
@@ -60,7 +59,7 @@ _FORK_LAYERS = {
     "nvcaffe": "DetectNetTransformation L1Loss TRT",
     "rfcn": "BoxAnnotatorOHEM SmoothL1LossOHEM SoftmaxWithLossOHEM",
     "splitbrain": "ColorConv",
-    "ssd": "AnnotatedData DetectionEvaluate MultiBoxLoss VideoData",
+    "ssd": "VideoData",
 }
 
 

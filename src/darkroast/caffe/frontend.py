@@ -7,7 +7,15 @@ from torch import Tensor
 
 from darkroast import files, notices
 from darkroast.caffe.definition import BuildOptions, read_net
-from darkroast.caffe.evaluation import NetEvaluation, score_blobs
+from darkroast.caffe.detection_task import BoxTask
+from darkroast.caffe.detectors.classes import agree_on_classes
+from darkroast.caffe.detectors.evaluation import (
+    JudgedEvaluation,
+    PredictionEvaluation,
+    evaluation_of,
+)
+from darkroast.caffe.detectors.feeding import require_fitting_data
+from darkroast.caffe.evaluation import score_blobs
 from darkroast.caffe.loading import build_to_run
 from darkroast.caffe.net import CaffeNet, build_net
 from darkroast.caffe.parameters import fill_parameters
@@ -52,7 +60,7 @@ def load(
 
 
 def recipe(definition: Path, options: TrainOptions, device: torch.device) -> Recipe:
-    _refuse_darknet_options(data=options.data, clear=options.clear)
+    _refuse_darknet_options(clear=options.clear)
     with notices.each_once():  # the training and test nets share most layers
         return CaffeRecipe(read_solver(definition), options, device)
 
@@ -60,12 +68,19 @@ def recipe(definition: Path, options: TrainOptions, device: torch.device) -> Rec
 def evaluation(
     definition: Path, weights: Path, options: EvaluateOptions, device: torch.device
 ) -> Evaluation:
-    _refuse_darknet_options(data=options.data, size=options.size)
-    net = build_net(read_net(definition), BuildOptions(allow_python=options.allow_python))
+    chosen = BuildOptions(allow_python=options.allow_python, data=options.data)
+    net = build_net(read_net(definition), chosen)
     load_weights(net, weights)
+    agree_on_classes([net])
     net.network.to(device)
-    built = NetEvaluation(net, options.iterations)
-    if not score_blobs(net):
+    if options.data is not None and not any(layer.records for layer in net.fed_layers):
+        task = task_for(net, PredictOptions(data=options.data, size=options.size))
+        if isinstance(task, BoxTask):
+            return PredictionEvaluation(net, task, options.data, options.iterations)
+    _refuse_darknet_options(size=options.size)
+    require_fitting_data(net, options.data)
+    built = evaluation_of(net, options.iterations)
+    if not (isinstance(built, JudgedEvaluation) or score_blobs(net)):
         fix = "add an Accuracy or loss layer, or use predict"
         raise DefinitionError("has no score to report in the TEST phase", file=definition, fix=fix)
     return built

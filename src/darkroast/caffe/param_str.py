@@ -5,20 +5,14 @@ from typing import Any
 import yaml
 
 from darkroast.caffe.definition import LayerSpec
-
-
-class _Loader(yaml.SafeLoader):
-    """Plain data, and the one Python tag that py-faster-rcnn's nets use."""
-
-
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+from darkroast.formats.caffe.settings_yaml import PlainLoader
 
 
 def read_param_str(spec: LayerSpec, **defaults: Any) -> dict[str, Any]:
     """Each default is a number or a list of numbers; other keys and kinds are errors."""
     at = ("python_param", "param_str")
     try:
-        given = yaml.load(spec.message.python_param.param_str, _Loader) or {}
+        given = yaml.load(spec.message.python_param.param_str, PlainLoader) or {}
     except (yaml.YAMLError, RecursionError):
         given = None
     if not isinstance(given, dict):

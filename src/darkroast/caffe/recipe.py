@@ -11,10 +11,17 @@ from torch import Tensor
 
 from darkroast import files, notices
 from darkroast.caffe import rates
+from darkroast.caffe.detectors.box_scaling import BoxScaling, rcnn_box_scaling
+from darkroast.caffe.detectors.classes import agree_on_classes
+from darkroast.caffe.detectors.evaluation import evaluation_of
+from darkroast.caffe.detectors.feeding import require_fitting_data, split_with_boxes
+from darkroast.caffe.detectors.rcnn_settings import rcnn_settings
 from darkroast.caffe.evaluation import NetEvaluation, feeds_for, score_blobs
 from darkroast.caffe.layers.classification import LOSS_CAP, SoftmaxWithLoss
+from darkroast.caffe.layers.rcnn_training import RoIData
 from darkroast.caffe.net import CaffeNet, build_net
 from darkroast.caffe.parameters import fill_parameters
+from darkroast.caffe.plateau import PLATEAU, Plateau
 from darkroast.caffe.solver import NetChoice, snapshot_place, test_nets, train_net
 from darkroast.caffe.update_rules import RULES
 from darkroast.caffe.weights import (
@@ -51,22 +58,27 @@ class CaffeRecipe(Recipe):
             )
 
         choice = train_net(document)
-        self.net = build_net(
-            choice.document, choice.options(training=True, allow_python=options.allow_python)
-        )
+        self.net = _build(choice, options, training=True)
         self.network = self.net.network
         self.feeds = self._feeds_to_learn_from()
         fill_parameters(self.net.params, self.seed)
         starts = starting_weights(document, options.weights)
+        self._scaling = scaling = self._box_scaling()
         for path in starts:
-            fine_tune_from(self.net, path)
+            loaded = fine_tune_from(self.net, path).loaded
+            if scaling and any(layer is scaling.layer for layer, _ in loaded):
+                scaling.unfold()
         self.test_nets = [
             self._test_net(test, options, starts) for test in test_nets(document, choice)
         ]
+        agree_on_classes([self.net, *self.test_nets])
         for net in (self.net, *self.test_nets):
             net.network.to(device)
 
         self.rule = RULES[solver.type](self._learnables(), solver)
+        self._plateau = Plateau(solver) if solver.lr_policy == PLATEAU else None
+        if any(isinstance(layer, RoIData) for layer in self.net.layers):  # its solvers say 0
+            solver.snapshot = solver.snapshot or rcnn_settings(options.data)["TRAIN.SNAPSHOT_ITERS"]
         self.evaluations = self._evaluations()
         first_blob = next(iter(self.network.blob_shapes().values()))
         batch_size = self.feeds[0].batch_size if self.feeds else math.prod(first_blob[:1])
@@ -90,12 +102,13 @@ class CaffeRecipe(Recipe):
         require_loss(self.net)
         return feeds
 
+    def _box_scaling(self) -> BoxScaling | None:
+        return rcnn_box_scaling(self.net)
+
     def _test_net(
         self, choice: NetChoice, options: TrainOptions, starts: Sequence[Path]
     ) -> CaffeNet:
-        net = build_net(
-            choice.document, choice.options(training=False, allow_python=options.allow_python)
-        )
+        net = _build(choice, options, training=False)
         if borrow_weights(net, self.net, self.seed):
             for path in starts:
                 fine_tune_from(net, path, report=False)
@@ -122,7 +135,14 @@ class CaffeRecipe(Recipe):
             else [f"test {i}" for i in range(len(self.test_nets))]
         )
         return [
-            NetEvaluation(net, batches, name=name, interval=interval, first_pass=first_pass)
+            evaluation_of(
+                net,
+                batches,
+                self.solver.ap_version,
+                name=name,
+                interval=interval,
+                first_pass=first_pass,
+            )
             for net, batches, name in zip(self.test_nets, self.solver.test_iter, names, strict=True)
             if interval > 0 and batches > 0
         ]
@@ -136,7 +156,20 @@ class CaffeRecipe(Recipe):
         )
 
     def rate(self, iteration: int) -> float:
+        if self._plateau:
+            return float(self.solver.base_lr * self.solver.gamma**self._plateau.drops)
         return rates.learning_rate(self.solver, iteration)
+
+    def after_update(self, iteration: int, loss: float) -> None:
+        if self._plateau:
+            self._plateau.record(iteration, loss)
+
+    def state(self) -> dict[str, Tensor]:
+        parts = filter(None, (self._plateau, self._scaling))
+        return {name: tensor for part in parts for name, tensor in part.state().items()}
+
+    def split(self, batch: Batch, start: int, stop: int) -> Batch | None:
+        return split_with_boxes(self.net, batch, start, stop)
 
     def evaluation_due(self, iteration: int) -> bool:
         if iteration == 0:
@@ -155,10 +188,13 @@ class CaffeRecipe(Recipe):
         stem = f"{self.prefix}_iter_{iteration}"
         weights = self.folder / f"{stem}.caffemodel"
         history = [blob_of(tensor) for tensor in self._history()]
-        steps = rates.steps_taken(self.solver, iteration - 1)
+        steps = (
+            self._plateau.drops if self._plateau else rates.steps_taken(self.solver, iteration - 1)
+        )
+        stored = caffemodel_of(self.net)
         state = SolverState(iteration, str(weights.absolute()), history, steps)
         writers = {
-            weights: caffemodel_of(self.net).write,
+            weights: (self._scaling.fold(stored) if self._scaling else stored).write,
             self.folder / f"{stem}.solverstate": state.write,
         }
         return [Snapshot(stem, writers)]
@@ -194,6 +230,10 @@ class CaffeRecipe(Recipe):
         )
         for blob, own in zip(state.history, history, strict=True):
             copy_blob(blob, own)
+        if self._scaling:
+            self._scaling.unfold()
+        if self._plateau:
+            self._plateau.start_at(state.iteration, state.current_step)
         return state.iteration
 
     def original_snapshots(self) -> list[Path]:
@@ -204,6 +244,14 @@ class CaffeRecipe(Recipe):
             if (m := pattern.fullmatch(path.name))
         ]
         return [path for _, path in sorted(found, reverse=True)]
+
+
+def _build(choice: NetChoice, options: TrainOptions, *, training: bool) -> CaffeNet:
+    chosen = choice.options(training=training, allow_python=options.allow_python, data=options.data)
+    net = build_net(choice.document, chosen)
+    if training:
+        require_fitting_data(net, options.data)
+    return net
 
 
 def require_loss(net: CaffeNet) -> None:

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darkroast import notices
-from darkroast.caffe.detection_task import BoxTask
+from darkroast.caffe.detection_task import BoxTask, label_names
+from darkroast.caffe.detectors.rcnn_settings import DEFAULTS, rcnn_settings
 from darkroast.caffe.layers.detection import Selection
 from darkroast.caffe.layers.proposals import Proposal
 from darkroast.caffe.layers.reshaping import Flatten, Reshape
@@ -16,13 +17,12 @@ from darkroast.caffe.net import CaffeNet
 from darkroast.caffe.picture_input import preprocessing_for, with_defaults
 from darkroast.caffe.preprocessing import ScaledPicture
 from darkroast.graph.layer import Node
-from darkroast.inference.names import read_names
 from darkroast.inference.task import PredictOptions, Size
 from darkroast.ops.anchors import apply_deltas
 from darkroast.ops.boxes import clip
 
-PIXEL_MEANS = (102.9801, 115.9465, 122.7717)  # py-faster-rcnn's
-_SELECTION = Selection(0.5, 0.3, per_image=100)
+_SHOWN_FROM = 0.5
+_MOST_FINDINGS = 100
 
 
 def region_task(net: CaffeNet, options: PredictOptions) -> "RegionTask | None":
@@ -30,6 +30,8 @@ def region_task(net: CaffeNet, options: PredictOptions) -> "RegionTask | None":
     proposal = next((node for node in nodes if isinstance(node.layer, Proposal)), None)
     if proposal is None or proposal.inputs[2] not in net.network.inputs:
         return None
+    if options.data is not None and isinstance(proposal.layer, Proposal):
+        proposal.layer.follow(rcnn_settings(options.data), "TEST")
     heads = [name for name in net.network.outputs if name not in proposal.outputs]
     if not heads and len(proposal.outputs) == 2:
         return RegionTask(net, proposal.inputs[2], proposal.outputs, options)
@@ -62,16 +64,19 @@ class RegionTask(BoxTask):
     def __init__(
         self, net: CaffeNet, info: str, outputs: Sequence[str], options: PredictOptions
     ) -> None:
-        super().__init__(_SELECTION, read_names(options.names), options)
+        settings = rcnn_settings(options.data)
+        select = Selection(_SHOWN_FROM, settings["TEST.NMS"], per_image=_MOST_FINDINGS)
+        classes = max(2, prod(net.network.blob_shapes()[outputs[1]][1:]))
+        super().__init__(select, label_names(options, classes), options)
         self.outputs = list(outputs)
-        if options.mean is None or options.size is None:
+        if settings is DEFAULTS and (options.mean is None or options.size is None):
             notices.inform(
                 "is given pictures as py-faster-rcnn gives them: less its mean (--mean), "
                 "with a short side of 600 and a long one of at most 1000 (--size)",
                 file=net.path,
             )
-        usual = with_defaults(options, mean=PIXEL_MEANS, scale=1.0, channel_order="bgr")
-        sides = sorted(options.size or (600, 1000))
+        usual = with_defaults(options, mean=settings["PIXEL_MEANS"], scale=1.0, channel_order="bgr")
+        sides = sorted(options.size or (settings["TEST.SCALES"][0], settings["TEST.MAX_SIZE"]))
         self.prepare = self.picture = ScaledPicture(preprocessing_for(net, usual), info, *sides)
 
     def decode(self, blobs: Mapping[str, Tensor], sizes: Sequence[Size]) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from darkroast import files, notices
 from darkroast.caffe.definition import BuildOptions, read_net
+from darkroast.caffe.detectors.evaluation import AP_VERSIONS
+from darkroast.caffe.dialects import unhonoured_fields
+from darkroast.caffe.plateau import PLATEAU
 from darkroast.caffe.rates import POLICIES
 from darkroast.caffe.update_rules import RULES
 from darkroast.caffe.upgrade import upgrade_net
@@ -15,6 +18,7 @@ from darkroast.formats.caffe.prototxt import Document, read_prototxt
 from darkroast.formats.caffe.schema import Message
 
 TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
+_HONOURED = (*TRAIN_NET_FIELDS, "test_net_param", "plateau_winsize", "eval_type", "ap_version")
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,12 @@ class NetChoice:
     document: Document
     state: Message
 
-    def options(self, *, training: bool, allow_python: bool = False) -> BuildOptions:
+    def options(
+        self, *, training: bool, allow_python: bool = False, data: files.StrPath | None = None
+    ) -> BuildOptions:
         level, stages = schema.optional(self.state, "level"), tuple(self.state.stage)
         return BuildOptions(
-            training=training, level=level, stages=stages, allow_python=allow_python
+            training=training, level=level, stages=stages, allow_python=allow_python, data=data
         )
 
 
@@ -51,7 +57,8 @@ def read_solver(path: Path) -> Document:
         DefinitionError(cause, file=path, line=document.place.line_of(field), fix=fix)
         for field, cause, fix in _mistakes(solver)
     ]
-    raise_all([*unknown, *mistakes])
+    unhonoured = unhonoured_fields(solver, document.place, path, _HONOURED, "the solver")
+    raise_all([*unknown, *unhonoured, *mistakes])
     if solver.momentum and solver.type in ("AdaGrad", "RMSProp"):
         line = document.place.line_of("momentum")
         notices.warn(f"{solver.type} does not use momentum", file=path, line=line, fix="remove it")
@@ -62,7 +69,8 @@ def _mistakes(solver: Message) -> Iterator[tuple[str, str, str]]:
     """Yield the field, the cause and the fix."""
     for field, known in (
         ("type", RULES),
-        ("lr_policy", POLICIES),
+        ("lr_policy", [*POLICIES, PLATEAU]),
+        ("ap_version", AP_VERSIONS),
         ("regularization_type", ("L1", "L2")),
     ):
         if (value := getattr(solver, field)) not in known:

@@ -53,7 +53,7 @@ class AveragePrecision:
 
     def add_judged(self, rows: NDArray[np.float64], truths: NDArray[np.int64]) -> None:
         """Take rows of class, score and verdict, matched elsewhere, and each class's truths."""
-        self._rows.append(rows)
+        self._rows.append(np.pad(rows, ((0, 0), (0, 1))))
         self._truths += truths
 
     def _overlaps(self, boxes: torch.Tensor, truth: Objects) -> NDArray[np.float32]:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darkroast.caffe.dialects import fields
-from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, Values, labels
+from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, Values, labels, no_gradient
 from darkroast.caffe.layers.loss_divisor import LossDivisor
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.schema import Message
@@ -62,8 +62,10 @@ class SoftmaxWithLoss(LabelledLayer):
 
     Each term is capped at 87.3365, but its gradient is not. A second top holds the softmax.
     SegNet's `class_weighting` weights each term by its label, and leaves the count as it is.
+    RPN_BF's third bottom weights each position, and the weights' sum stands in for the count.
     """
 
+    bottom_counts = (2, 3)
     top_counts = (1, 2)
     is_loss = True
     honours = (*LossDivisor.FIELDS, *fields("loss_param", "weight_by_label_freqs class_weighting"))
@@ -87,6 +89,7 @@ class SoftmaxWithLoss(LabelledLayer):
             "loss_param { normalization: PRE_FIXED pre_fixed_normalizer: 9 }",
             [(6, 4), labels((6,), 4)],
         ),
+        Example("", [(2, 3, 4), labels((2, 4), 3), no_gradient((2, 4), 0, 2)]),
     )
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
@@ -107,9 +110,11 @@ class SoftmaxWithLoss(LabelledLayer):
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
         self.check_labels(shapes)
+        if math.prod(shapes[-1]) != math.prod(shapes[1]):
+            raise self.misfit("a weight for each label", shapes, "give the two one shape")
         return [(), shapes[0]][: 1 + self.gives_softmax]
 
-    def forward(self, x: Tensor, label: Tensor) -> list[Tensor]:
+    def forward(self, x: Tensor, label: Tensor, weights: Tensor | None = None) -> list[Tensor]:
         scores, label = self.line_up(x, label)
         ignored = _NO_LABEL if self.ignore_label is None else self.ignore_label
         with self.labels_in_range(scores):
@@ -117,7 +122,13 @@ class SoftmaxWithLoss(LabelledLayer):
         terms.detach().clamp_(max=LOSS_CAP)
         if self.class_weights:
             terms = terms * x.new_tensor(self.class_weights)[label * (label != ignored)]
-        loss = terms.sum() / self.divisor(math.prod(x.shape[: self.class_axis]), label)
+        divisor = self.divisor(math.prod(x.shape[: self.class_axis]), label)
+        if weights is not None:
+            weights = weights.detach().reshape(-1) * (label != ignored)
+            terms = terms * weights
+            if self.normalization == "VALID":
+                divisor = weights.sum().clamp(min=torch.finfo(x.dtype).tiny)
+        loss = terms.sum() / divisor
         return [loss, x.detach().softmax(self.class_axis)] if self.gives_softmax else [loss]
 
 

@@ -92,7 +92,7 @@ def finding_rows(found: Sequence[Found]) -> Tensor:
     return top[None, None]
 
 
-def _example_priors() -> Values:
+def example_priors() -> Values:
     corners = [(x / 8, y / 8, x / 8 + 0.5, y / 8 + 0.4) for y in range(4) for x in range(4)]
     return exactly([[[n for box in corners for n in box], [0.1, 0.1, 0.2, 0.2] * 16]])
 
@@ -100,7 +100,7 @@ def _example_priors() -> Values:
 def _example(settings: str, boxes_a_prior: int = 1, *more: Values) -> Example:
     offsets, scores = no_gradient((2, 64 * boxes_a_prior)), no_gradient((2, 48), 0)
     block = f"detection_output_param {{ num_classes: 3 {settings} }}"
-    return Example(block, [offsets, scores, _example_priors(), *more], training=False)
+    return Example(block, [offsets, scores, example_priors(), *more], training=False)
 
 
 @LAYERS.register("DetectionOutput")

@@ -6,6 +6,7 @@ from math import log, prod
 import torch
 from torch import Tensor
 
+from darkroast.caffe.detectors.rcnn_settings import Settings, rcnn_settings
 from darkroast.caffe.dialects import fields
 from darkroast.caffe.layer import (
     LAYERS,
@@ -23,8 +24,7 @@ from darkroast.ops.anchors import apply_deltas, rpn_anchors, tile_anchors
 from darkroast.ops.boxes import clip
 from darkroast.ops.nms import nms
 
-_RATIOS, _SCALES = [0.5, 1, 2], [8, 16, 32]
-_TRAINING_COUNTS = (12000, 2000)  # py-faster-rcnn's, before and after NMS
+RATIOS, SCALES = [0.5, 1, 2], [8, 16, 32]
 
 
 def _numbered(image: int, boxes: Tensor) -> Tensor:
@@ -64,15 +64,22 @@ class Proposal(CaffeLayer):
         self.stride, self.min_size = settings.feat_stride, settings.min_size
         self.counts = (settings.pre_nms_topn, settings.post_nms_topn)
         self.overlap = settings.nms_thresh
-        ratios, scales = list(settings.ratio) or _RATIOS, list(settings.scale) or _SCALES
+        ratios, scales = list(settings.ratio) or RATIOS, list(settings.scale) or SCALES
         if message.type == "Python":
-            given = read_param_str(self.spec, feat_stride=16, ratios=_RATIOS, scales=_SCALES)
+            given = read_param_str(self.spec, feat_stride=16, ratios=RATIOS, scales=SCALES)
             self.stride, ratios, scales = given["feat_stride"], given["ratios"], given["scales"]
-            self.counts = _TRAINING_COUNTS if self.spec.options.training else self.counts
+            options = self.spec.options
+            self.follow(rcnn_settings(options.data), "TRAIN" if options.training else "TEST")
         if not (ratios and scales and all(0 < n < 2**20 for n in (*ratios, *scales, self.stride))):
             cause = "its stride, ratios and scales must all be above 0"
             raise self.spec.error(cause, fix="correct them")
         self.anchors = rpn_anchors(settings.base_size, ratios, scales)
+
+    def follow(self, settings: Settings, phase: str) -> None:
+        """Take from py-faster-rcnn's settings what its Python layer does."""
+        names = ("MIN_SIZE", "NMS_THRESH", "PRE_NMS_TOP_N", "POST_NMS_TOP_N")
+        self.min_size, self.overlap, before, after = (settings[f"{phase}.RPN_{x}"] for x in names)
+        self.counts = (before, after)
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
         scores, deltas, info = shapes

@@ -1,0 +1,1 @@
+"""What training and scoring Caffe's detectors takes, beside their layers."""

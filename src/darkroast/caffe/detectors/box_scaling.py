@@ -1,0 +1,67 @@
+"""Box targets are standardised for training, and saved weights have that scaling folded in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from darkroast.caffe.layer import CaffeLayer
+from darkroast.caffe.layers.rcnn_training import ProposalTarget
+from darkroast.caffe.net import CaffeNet
+from darkroast.caffe.weights import blob_of
+from darkroast.formats.caffe.caffemodel import Caffemodel
+
+
+@dataclass(frozen=True)
+class BoxScaling:
+    """The layer learns (delta - mean) / deviation, and is saved so as to give the delta."""
+
+    layer: CaffeLayer
+    mean: Sequence[float]
+    deviation: Sequence[float]
+
+    def __post_init__(self) -> None:
+        if len(self.layer.blobs) != 2 or len(self.layer.blobs[0]) % 4:
+            fix = "give it a bias, and four outputs for each anchor or class"
+            raise self.layer.spec.error("cannot predict boxes", fix=fix)
+
+    def fold(self, stored: Caffemodel) -> Caffemodel:
+        weight, bias = (blob.detach() for blob in self.layer.blobs)
+        mean, deviation, per_row = self._spread()
+        blobs = [blob_of(weight * per_row), blob_of(bias * deviation + mean)]
+        name = self.layer.spec.name
+        layers = [replace(x, blobs=blobs) if x.name == name else x for x in stored.layers]
+        return replace(stored, layers=layers)
+
+    @torch.no_grad()
+    def unfold(self) -> None:
+        """Call it once the layer has been loaded from a file."""
+        weight, bias = self.layer.blobs
+        mean, deviation, per_row = self._spread()
+        weight.div_(per_row)
+        bias.sub_(mean).div_(deviation)
+
+    def state(self) -> dict[str, Tensor]:
+        """Folding rounds, so an exact resume needs the blobs as they are."""
+        return {f"box layer {index}": blob for index, blob in enumerate(self.layer.blobs)}
+
+    def _spread(self) -> tuple[Tensor, Tensor, Tensor]:
+        weight, bias = self.layer.blobs
+        mean, deviation = bias.new_tensor([self.mean, self.deviation]).repeat(1, len(bias) // 4)
+        return mean, deviation, deviation.view(-1, *[1] * (weight.dim() - 1))
+
+
+def rcnn_box_scaling(net: CaffeNet) -> BoxScaling | None:
+    """Return the scaling of the layer whose loss reads a ProposalTargetLayer's deltas."""
+    nodes = net.network.nodes
+    for node in nodes:
+        if isinstance(node.layer, ProposalTarget):
+            for loss in (other for other in nodes if other.inputs[1:2] == node.outputs[2:3]):
+                if layer := weighted_writer(net, loss.inputs[0]):
+                    return BoxScaling(layer, *node.layer.box_statistics)
+    return None
+
+
+def weighted_writer(net: CaffeNet, blob: str) -> CaffeLayer | None:
+    return next((x for x in net.layers if x.blobs and blob in x.spec.message.top), None)

@@ -1,0 +1,93 @@
+"""SSD's DetectionEvaluate."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from darkroast import notices
+from darkroast.caffe.dialects import fields
+from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, exactly
+from darkroast.caffe.layers.multibox import EXAMPLE_TRUTHS
+from darkroast.formats.caffe.schema import Message
+from darkroast.graph.layer import Shape
+from darkroast.ops.boxes import pairwise_iou
+from darkroast.ops.matching import best_of
+
+_EXAMPLE_FINDINGS = exactly(
+    [
+        [
+            [
+                [0, 1, 0.6, 0.1, 0.1, 0.6, 0.48],
+                [0, 1, 0.9, 0.1, 0.1, 0.6, 0.5],
+                [0, 2, 0.5, 0.4, 0.3, 0.7, 0.8],
+                [1, 1, 0.8, 0.1, 0.1, 0.6, 0.5],
+                [2, 2, 0.7, 0.0, 0.3, 0.2, 0.55],
+            ]
+        ]
+    ]
+)
+
+
+@LAYERS.register("DetectionEvaluate")
+class DetectionEvaluate(CaffeLayer):
+    """Judge findings: each takes its best truth, and is true if no better finding took that.
+
+    The top has a row (-1, label, truths, -1, -1) for each class, then (image, label, score, true,
+    false) for each finding. One on a difficult truth that is not evaluated is neither.
+    """
+
+    bottom_counts = (2, 2)
+    shapes_vary = True
+    honours = fields(
+        "detection_evaluate_param",
+        "num_classes overlap_threshold evaluate_difficult_gt name_size_file",
+    )
+    examples = tuple(
+        Example(
+            f"detection_evaluate_param {{ num_classes: 3 evaluate_difficult_gt: {difficult} }}",
+            [_EXAMPLE_FINDINGS, EXAMPLE_TRUTHS],
+            training=False,
+        )
+        for difficult in ("true", "false")
+    )
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        self.require_positive("detection_evaluate_param", "num_classes", "overlap_threshold")
+        self.settings = message.detection_evaluate_param
+        self.classes = self.settings.num_classes
+        if self.settings.name_size_file:
+            notices.inform(
+                f"layer '{self.spec.name}' does not read name_size_file: overlaps are those of the "
+                "exact boxes, not of boxes rounded to pixels",
+                file=self.spec.path,
+            )
+
+    def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        if [len(shape) == 4 and shape[3] for shape in shapes] != [7, 8]:
+            fix = "give it the tops of DetectionOutput and of AnnotatedData"
+            raise self.misfit("rows of 7 findings and of 8 labels", shapes, fix)
+        return [(1, 1, self.classes - 1 + shapes[0][2], 5)]
+
+    @torch.no_grad()
+    def forward(self, findings: Tensor, truths: Tensor) -> Tensor:
+        findings, truths = (rows[rows[:, 1] > 0] for rows in (findings[0, 0], truths[0, 0]))
+        findings = findings[findings[:, 2].argsort(descending=True, stable=True)]
+        counted = (truths[:, 7] == 0) | self.settings.evaluate_difficult_gt
+        alike = (findings[:, None, :2] == truths[:, :2]).all(2)
+        best, nearest = best_of(pairwise_iou(findings[:, 3:].clamp(0, 1), truths[:, 3:7]) * alike)
+        hit = best >= self.settings.overlap_threshold
+        ranks = torch.arange(len(findings), device=findings.device)
+        first = ranks.new_full((len(truths) + 1,), len(ranks))
+        first.scatter_reduce_(0, nearest[hit], ranks[hit], "amin")
+        judged = ~hit | torch.cat([counted, counted.new_ones(1)])[nearest]
+        true = hit & judged & (first[nearest] == ranks)
+        verdicts = torch.cat(
+            [findings[:, :3], torch.stack([true, judged & ~true], 1).to(findings)], 1
+        )
+
+        counts = findings.new_full((self.classes - 1, 5), -1)
+        counts[:, 1] = torch.arange(1, self.classes, device=findings.device)
+        counts[:, 2] = (truths[counted, 1] == counts[:, 1:2]).sum(1)
+        order = (verdicts[:, 0] * self.classes + verdicts[:, 1]).argsort(stable=True)
+        return torch.cat([counts, verdicts[order]])[None, None]
