@@ -1,0 +1,118 @@
+"""A trained RPN+BF: proposals, their features, and the forest's verdict on them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darkroast.caffe.definition import BuildOptions, read_net
+from darkroast.caffe.net import CaffeNet, build_net
+from darkroast.caffe.weights import load_weights
+from darkroast.errors import DefinitionError
+from darkroast.inference.detection_results import Found
+from darkroast.ops.anchors import apply_deltas
+from darkroast.ops.boxes import clip
+from darkroast.ops.nms import nms
+from darkroast.pedestrian.forest import Forest
+from darkroast.pedestrian.rpn_recipe import require_proposal_net
+from darkroast.pedestrian.settings import Settings
+from darkroast.pedestrian.targets import FAR_EDGES, anchors_for
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Proposals:
+    boxes: Tensor  # in the image's own pixels, best first
+    regions: Tensor  # the same in the net's, as ROIPooling takes them
+    margins: Tensor  # the log odds of a person
+
+    def take(self, which: Tensor | slice) -> "Proposals":
+        return Proposals(self.boxes[which], self.regions[which], self.margins[which])
+
+
+def build_feature_net(path: Path, settings: Settings) -> CaffeNet:
+    net = build_net(read_net(path), BuildOptions())
+    shapes = net.network.blob_shapes()
+    for role in ("image", "regions", "features"):
+        if settings[f"blobs.{role}"] not in shapes:
+            cause = f"has no blob '{settings[f'blobs.{role}']}'"
+            raise DefinitionError(cause, file=path, fix=f"set blobs.{role} in the settings")
+    return net
+
+
+class Detector:
+    """Both nets take their blobs from the one caffemodel."""
+
+    def __init__(
+        self,
+        proposal_net: Path,
+        feature_net: Path,
+        weights: Path,
+        settings: Settings,
+        device: torch.device,
+    ) -> None:
+        self.settings, self.device = settings, device
+        self.forest: Forest | None = None
+        nets = (
+            build_net(read_net(proposal_net), BuildOptions()),
+            build_feature_net(feature_net, settings),
+        )
+        require_proposal_net(nets[0], settings)
+        for net in nets:
+            load_weights(net, weights)
+        self._proposer, self._describer = (net.network.to(device) for net in nets)
+
+    @torch.no_grad()
+    def propose(self, image: Tensor, size: Size, most: int, overlap: float) -> Proposals:
+        settings = self.settings
+        names = [settings["blobs.scores"], settings["blobs.deltas"]]
+        scores, deltas = self._proposer({settings["blobs.image"]: image}, names).values()
+        background, person = scores[0].permute(1, 2, 0).chunk(2, -1)
+        margins = (person - background).flatten()
+        anchors = anchors_for(settings, scores.shape[2], scores.shape[3], image.device)
+        moved = apply_deltas(anchors, deltas[0].permute(1, 2, 0).reshape(-1, 4))
+        # As in the original, the first and last pixels of the two sizes map onto each other.
+        far = image.new_tensor(FAR_EDGES)
+        stretch = (image.new_tensor(size * 2) - 1) / (image.new_tensor(image.shape[:1:-1] * 2) - 1)
+        boxes = clip((moved - far) * stretch, *size, plus_one=True) + far
+        least = image.new_tensor(
+            [settings["proposals.least_width"], settings["proposals.least_height"]]
+        )
+        usable = (boxes[:, 2:] - boxes[:, :2] >= least).all(1).nonzero()[:, 0]
+        ranked = usable[
+            margins[usable].argsort(descending=True, stable=True)[: settings["proposals.ranked"]]
+        ]
+        kept = ranked[nms(boxes[ranked], margins[ranked], overlap, limit=most)]
+        return Proposals(boxes[kept], F.pad((boxes[kept] - far) / stretch, (1, 0)), margins[kept])
+
+    @torch.no_grad()
+    def describe(self, image: Tensor, proposals: Proposals) -> NDArray[np.float32]:
+        settings = self.settings
+        feed = {settings["blobs.image"]: image, settings["blobs.regions"]: proposals.regions}
+        (features,) = self._describer(feed, [settings["blobs.features"]]).values()
+        return np.ascontiguousarray(features.flatten(1).cpu().numpy())
+
+    def shortlist(self, image: Tensor, size: Size) -> Proposals:
+        return self.propose(
+            image, size, self.settings["proposals.for_testing"], self.settings["proposals.overlap"]
+        )
+
+    def judge(self, image: Tensor, proposals: Proposals, *, with_forest: bool = True) -> Found:
+        """Return the people among the proposals. Scores are log odds."""
+        margins = proposals.margins
+        if with_forest and self.forest is not None and len(margins):
+            margins = margins + margins.new_tensor(
+                self.forest.margins(self.describe(image, proposals))
+            )
+        kept = nms(
+            proposals.boxes,
+            margins,
+            self.settings["findings.overlap"],
+            limit=self.settings["findings.most"],
+        )
+        return Found(proposals.boxes[kept], margins[kept], torch.zeros_like(kept))

@@ -1,0 +1,136 @@
+"""Train RPN_BF's net, whose five inputs came from MATLAB."""
+
+import math
+from contextlib import closing
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from darkroast import rng
+from darkroast.caffe.detectors.box_scaling import BoxScaling, weighted_writer
+from darkroast.caffe.net import CaffeNet
+from darkroast.caffe.recipe import CaffeRecipe, require_loss
+from darkroast.caffe.records.scaled import RegionRecords
+from darkroast.data.dataset import Feed
+from darkroast.data.sweep import sweep
+from darkroast.errors import DataError, DefinitionError
+from darkroast.formats.caffe.prototxt import Document
+from darkroast.pedestrian.people import People
+from darkroast.pedestrian.settings import Settings, scaling_of
+from darkroast.pedestrian.targets import FAR_EDGES, anchors_for, match_anchors, sampled_targets
+from darkroast.training.options import TrainOptions
+from darkroast.training.recipe import Batch, Outcome
+
+_TARGET_BLOBS = ("labels", "label_weights", "targets", "target_weights")
+_INFO, _BOXES = "image info", "true boxes"
+_IMAGES_MEASURED = 1000  # with people, for the mean and deviation of the deltas
+_LEAST_DEVIATION = 0.01
+
+
+def require_proposal_net(net: CaffeNet, settings: Settings) -> None:
+    shapes, count = net.network.blob_shapes(), len(settings["anchors.scales"])
+    for role, channels in (("image", 3), ("scores", 2 * count), ("deltas", 4 * count)):
+        name = settings[f"blobs.{role}"]
+        if shapes.get(name, ())[1:2] != (channels,):
+            raise DefinitionError(
+                f"has no blob '{name}' of {channels} channels",
+                file=net.path,
+                fix=f"set blobs.{role} in the settings, and give {count} anchors their outputs",
+            )
+
+
+class ProposalRecipe(CaffeRecipe):
+    def __init__(
+        self,
+        solver: Document,
+        people: People,
+        settings: Settings,
+        options: TrainOptions,
+        device: torch.device,
+    ) -> None:
+        self._people, self._settings, self._workers = people, settings, options.workers
+        self._grids: dict[tuple[int, ...], tuple[int, ...]] = {}
+        super().__init__(solver, replace(options, data=None), device)
+
+    def _feeds_to_learn_from(self) -> list[Feed]:
+        settings = self._settings
+        require_proposal_net(self.net, settings)
+        require_loss(self.net)
+        tops = [settings["blobs.image"], _INFO, _BOXES]
+        records = RegionRecords(
+            self._people, tops, scaling_of(settings), flip=settings["image.flip"], with_ignored=True
+        )
+        return [records.feed(seed=self.seed)]
+
+    def _box_scaling(self) -> BoxScaling:
+        layer = weighted_writer(self.net, self._settings["blobs.deltas"])
+        if layer is None:
+            fix = "set blobs.deltas to the top of the convolution"
+            raise DefinitionError("no weighted layer makes its deltas", file=self.net.path, fix=fix)
+        deltas = self._positive_deltas().double()
+        deviation = deltas.std(0, correction=0).clamp(min=_LEAST_DEVIATION)
+        self._standard = torch.stack([deltas.mean(0), deviation]).float()
+        return BoxScaling(layer, *self._standard.tolist())
+
+    def _positive_deltas(self) -> Tensor:
+        """Bad records are passed over here; training names them."""
+        people, scaling, found = self._people, scaling_of(self._settings), []
+        with closing(
+            sweep(people, people.sized_objects, dict, chunk=200, workers=self._workers)
+        ) as chunks:
+            labelled = (each for chunk, _ in chunks for each in (chunk or {}).values())
+            for size, objects in (each for each in labelled if each[1].ordinary.any()):
+                width, height = (round(side * scaling.factor(size)) for side in size)
+                boxes = torch.from_numpy(objects.in_pixels((width, height)).boxes)
+                found.append(
+                    self._match((1, 3, height, width), boxes, torch.from_numpy(objects.ordinary))[2]
+                )
+                if len(found) == _IMAGES_MEASURED:
+                    break
+        if not sum(map(len, found)):
+            raise DataError(
+                "no anchor matches any person who counts",
+                file=people.source,
+                fix="check the labels, and the settings under people and anchors",
+            )
+        return torch.cat(found)
+
+    def _grid(self, image: tuple[int, ...]) -> tuple[int, ...]:
+        if image not in self._grids:
+            blob, scores = self._settings["blobs.image"], self._settings["blobs.scores"]
+            self._grids[image] = self.network.pruned([blob], [scores]).blob_shapes({blob: image})[
+                scores
+            ][2:]
+        return self._grids[image]
+
+    def _match(
+        self, image: tuple[int, ...], boxes: Tensor, counted: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        rows, columns = self._grid(image)
+        anchors = anchors_for(self._settings, rows, columns, boxes.device)
+        return match_anchors(
+            anchors, boxes, counted, (image[3], image[2]), self._settings["sample.overlap"]
+        )
+
+    def forward(self, batch: Batch) -> Outcome:
+        return super().forward(replace(batch, tensors=self.inputs_for(batch)))
+
+    def inputs_for(self, batch: Batch) -> dict[str, Tensor]:
+        settings = self._settings
+        image, rows = batch.tensors[settings["blobs.image"]], batch.tensors[_BOXES]
+        boxes = rows[:, :4] + rows.new_tensor(FAR_EDGES) * batch.tensors[_INFO][0, 2]
+        positive, negative, deltas = self._match(tuple(image.shape), boxes, rows[:, 4] > 0)
+        mean, deviation = self._standard.to(deltas)
+        generator = torch.Generator(image.device).manual_seed(
+            rng.derive_seed(self.seed, "anchor sample", batch.number)
+        )
+        targets = sampled_targets(
+            positive, negative, (deltas - mean) / deviation, settings, generator
+        )
+        grid = self._grid(tuple(image.shape))
+        maps = (
+            t.reshape(1, *grid, t.numel() // math.prod(grid)).permute(0, 3, 1, 2) for t in targets
+        )
+        names = (settings[f"blobs.{role}"] for role in _TARGET_BLOBS)
+        return {settings["blobs.image"]: image, **dict(zip(names, maps, strict=True))}

@@ -1,0 +1,51 @@
+"""A trained detector's folder. pedestrian.json holds its settings and its files' checksums."""
+
+import json
+from pathlib import Path
+
+import torch
+
+from darkroast import files
+from darkroast.errors import FormatError, WeightsError
+from darkroast.pedestrian.detector import Detector
+from darkroast.pedestrian.forest import Forest
+from darkroast.pedestrian.settings import DEFAULTS, Settings
+from darkroast.training.resume_state import file_crc
+
+FORMAT, VERSION = "darkroast-pedestrian", 1
+INDEX = "pedestrian.json"
+PARTS = {
+    "proposal_net": "pedestrian_rpn.prototxt",
+    "feature_net": "pedestrian_features.prototxt",
+    "weights": "pedestrian.caffemodel",
+    "forest": "pedestrian_forest.txt",
+}
+
+
+def save_detector(folder: Path, parts: dict[str, bytes], settings: Settings) -> None:
+    """`parts` has the content of each of PARTS."""
+    for role, name in PARTS.items():
+        with files.atomic_write(folder / name) as stream:
+            stream.write(parts[role])
+    checksums = {name: file_crc(folder / name) for name in PARTS.values()}
+    index = {"format": FORMAT, "version": VERSION, "checksums": checksums, "settings": settings}
+    files.write_text(folder / INDEX, json.dumps(index, indent=1))
+
+
+def load_detector(name: files.StrPath, device: torch.device) -> Detector:
+    folder = files.locate(name, what="detector's folder")
+    path, fix = files.locate(folder / INDEX), "make the folder with darkroast pedestrian train"
+    try:
+        index = json.loads(files.read_text(path))
+        if index["version"] > VERSION:
+            raise FormatError(f"has version {index['version']}", file=path, fix="upgrade darkroast")
+        settings = DEFAULTS | index["settings"]
+        changed = [n for n in PARTS.values() if file_crc(folder / n) != index["checksums"][n]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise FormatError(f"is damaged ({error!r})", file=path, fix=fix) from None
+    if changed:
+        raise WeightsError("has changed since it was saved", file=folder / changed[0], fix=fix)
+    proposal_net, feature_net, weights, forest = (folder / name for name in PARTS.values())
+    detector = Detector(proposal_net, feature_net, weights, settings, device)
+    detector.forest = Forest(files.read_text(forest))
+    return detector
