@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from darkroast import files
+from darkroast import files, notices
 from darkroast.data.box_databases import AnnotatedDatabase
 from darkroast.data.box_records import BoxSource
 from darkroast.errors import BadSample, DataError
@@ -139,11 +139,11 @@ def open_listed_boxes(data: files.StrPath, key: str, classes: int | None = None)
     data_file = read_data_file(data)
     names = files.read_lines(data_file.locate("names", "file of class names"))
     if classes is not None and len(names) != classes:
-        raise DataError(
-            f"names {len(names)} classes, but the net has {classes} beside the background",
-            file=data_file.path,
-            fix=f"give the net {len(names) + 1} classes, in num_classes and in its outputs",
-        )
+        cause = f"names {len(names)} classes, but the net has {classes} beside the background"
+        fix = f"give the net {len(names) + 1} classes, in num_classes and in its outputs"
+        if len(names) > classes:
+            raise DataError(cause, file=data_file.path, fix=fix)
+        notices.warn(cause, file=data_file.path, fix=fix)
     return open_boxes(data_file.locate(key, f"{key} set"), names)
 
 

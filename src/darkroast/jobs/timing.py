@@ -55,7 +55,7 @@ def time_network(
             _one_pass(network, chosen, lambda: network(feed).values())
             for _ in range(_WARM_UP_PASSES + iterations)
         ]
-        layers = _time_layers(network, feed) if by_layer else []
+        layers = time_layers(network, feed) if by_layer else []
     timed = passes[_WARM_UP_PASSES:]
     return Timing(
         devices.device_name(chosen), median(f for f, _ in timed), median(map(sum, timed)), layers
@@ -78,7 +78,9 @@ def _one_pass(
     return 1000 * (between - began), 1000 * (ended - between)
 
 
-def _time_layers(network: Network, feed: dict[str, Tensor]) -> list[LayerTiming]:
+def time_layers(
+    network: Network, feed: dict[str, Tensor], passes: int = _LAYER_PASSES
+) -> list[LayerTiming]:
     timings = []
 
     def time_alone(node: Node, inputs: Sequence[Tensor], _: Sequence[Tensor]) -> None:
@@ -87,7 +89,7 @@ def _time_layers(network: Network, feed: dict[str, Tensor]) -> list[LayerTiming]
             return [result] if isinstance(result, Tensor) else result
 
         forwards, backwards = zip(
-            *(_one_pass(node.layer, network.device, forward) for _ in range(_LAYER_PASSES)),
+            *(_one_pass(node.layer, network.device, forward) for _ in range(passes)),
             strict=True,
         )
         timings.append(LayerTiming(node.name, node.kind, median(forwards), median(backwards)))
