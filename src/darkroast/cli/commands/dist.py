@@ -6,11 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from darkroast import limits
 from darkroast.cli import options as shared
 from darkroast.cli import training_options as training
 from darkroast.cli.restart import restarting_after_device_loss
-from darkroast.data.quarantine import DEFAULT_MAX_BAD
-from darkroast.data.worker import DEFAULT_TIMEOUT
 from darkroast.distributed.parameter_server.settings import (
     DEFAULT_INTERVAL,
     DEFAULT_WAIT,
@@ -70,7 +69,7 @@ def server(
     workers: shared.WorkersOption = None,
     device: shared.DeviceOption = "auto",
     keep: training.KeepOption = None,
-    max_bad: shared.MaxBadOption = DEFAULT_MAX_BAD,
+    max_bad: shared.MaxBadOption = limits.BAD_SHARE,
     strict: shared.StrictOption = False,
     clear: training.ClearOption = False,
     allow_python: shared.AllowPythonOption = False,
@@ -123,7 +122,7 @@ def client(
     data: shared.DataOption = None,
     workers: shared.WorkersOption = None,
     device: shared.DeviceOption = "auto",
-    read_timeout: training.ReadTimeoutOption = DEFAULT_TIMEOUT,
+    read_timeout: training.ReadTimeoutOption = limits.READ_SECONDS,
     allow_python: shared.AllowPythonOption = False,
 ) -> None:
     """Train for a server. Clients may join and leave at any time."""

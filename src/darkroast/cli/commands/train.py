@@ -5,12 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from darkroast import limits
 from darkroast.cli import options as shared
 from darkroast.cli import training_options as training
 from darkroast.cli.ranks import run_as_rank, run_ranks
 from darkroast.cli.restart import restarting_after_device_loss
-from darkroast.data.quarantine import DEFAULT_MAX_BAD
-from darkroast.data.worker import DEFAULT_TIMEOUT
 from darkroast.distributed.ranks.place import DEFAULT_RESTARTS, DEFAULT_SYNC_TIMEOUT, Place
 
 
@@ -30,9 +29,9 @@ def train(
     workers: shared.WorkersOption = None,
     device: shared.DeviceOption = "auto",
     keep: training.KeepOption = None,
-    max_bad: shared.MaxBadOption = DEFAULT_MAX_BAD,
+    max_bad: shared.MaxBadOption = limits.BAD_SHARE,
     strict: shared.StrictOption = False,
-    read_timeout: training.ReadTimeoutOption = DEFAULT_TIMEOUT,
+    read_timeout: training.ReadTimeoutOption = limits.READ_SECONDS,
     clear: training.ClearOption = False,
     allow_python: shared.AllowPythonOption = False,
     nproc: Annotated[

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from darkroast.errors import DarkroastError, TrainingError
+from darkroast.errors import DarkroastError, ManyErrors, TrainingError
 
 Failure = dict[str, Any] | None  # ready for JSON
 
@@ -11,6 +11,7 @@ Failure = dict[str, Any] | None  # ready for JSON
 def describe(error: DarkroastError | None) -> Failure:
     if error is None:
         return None
+    error = error.errors[0] if isinstance(error, ManyErrors) else error
     return {"cause": error.cause, "file": error.file, "line": error.line, "fix": error.fix}
 
 
