@@ -93,3 +93,12 @@ show("the test net has the new weights", test_net.forward(start="conv")["loss"])
 solver.solve()
 show("solved", [state(solver), test_net.blobs["loss"].data, solver.param.max_iter])
 show("files", sorted(name for name in os.listdir(".") if name.startswith("run_")))
+
+sizes = "batch_size: 4 channels: 3 height: 3 width: 3"
+solver = start(caffe.SGDSolver, 'type: "MemoryData" memory_data_param {' + sizes + "}", "")
+samples = noise(5, 8, 3, 3, 3)
+solver.net.set_input_arrays(samples, np.arange(8, dtype=np.float32) % 3)
+solver.step(1)
+samples[:4] *= -1
+solver.step(2)
+show("from memory", state(solver))
