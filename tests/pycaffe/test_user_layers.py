@@ -43,7 +43,9 @@ def sigmoid(x):
 
 def test_nothing_is_imported_without_leave():
     write("model/wary.py", "raise SystemExit('imported')")
-    done = commands.darkroast("time", write("model/net.prototxt", python_net("wary")))
+    done = commands.darkroast(
+        "caffe", "time", "-model", write("model/net.prototxt", python_net("wary"))
+    )
     assert done.status == 1
     assert "net.prototxt:3" in done.stderr
     assert "'wary'" in done.stderr

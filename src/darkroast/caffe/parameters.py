@@ -20,6 +20,7 @@ class NetParam:
     attribute: str
     lr_mult: float | None
     decay_mult: float | None
+    frozen: bool = False  # it could learn, but its lr_mult is 0
 
     @property
     def tensor(self) -> nn.Parameter:
@@ -47,6 +48,7 @@ def share_parameters(layers: Sequence[CaffeLayer]) -> list[NetParam]:
                 _join(owner, param, spec)
     for param in params:
         if param.lr_mult == 0:
+            param.frozen = param.tensor.requires_grad
             param.tensor.requires_grad_(False)
     return params
 

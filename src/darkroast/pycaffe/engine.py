@@ -43,6 +43,9 @@ class Engine:
         self._loss_counts: dict[Blob, int] = {}
         self._shapes = {id(node.layer): written for node, _, written in built.network.walk_shapes()}
         self.steps = [self._add(each) for each in wire(built.layers, force_backward=force_backward)]
+        for param in built.params:
+            if force_backward and param.frozen:
+                param.tensor.requires_grad_()
         keep_freed_memory()
 
     def _add(self, each: Wire) -> steps.Step:

@@ -42,7 +42,7 @@ for order in (0, 1, 3):
     show("smaller", caffe.io.resize_image(image, (4, 8), order))
     show("larger", caffe.io.resize_image(image[:3, :4, :1], (7, 8), order))
 show("two channels", caffe.io.resize_image(noise(2, 4, 5, 2), (6, 3)))
-show("bytes", caffe.io.resize(pixels[..., 0], (3, 4)))
+show("plain", [caffe.io.resize(pixels[:3, :4, 0], (7, 8)), caffe.io.resize(image, (2, 3, 3))])
 show("flat", caffe.io.resize_image(np.full((3, 3, 3), 0.5), (2, 2)))
 show("crops", caffe.io.oversample([image[:5, :6, :1], image[5:10, :6, :1]], (2, 3)))
 

@@ -94,7 +94,7 @@ plain = caffe.Net(
         "plain.prototxt",
         """force_backward: true input: "x" input_shape { dim: 2 dim: 3 }
         layer { name: "y" type: "InnerProduct" bottom: "x" top: "y"
-                inner_product_param { num_output: 2 } }""",
+                param { lr_mult: 0 } inner_product_param { num_output: 2 } }""",
     ),
     caffe.TEST,
 )
@@ -103,4 +103,5 @@ order = []
 plain.before_forward(order.append)
 plain.after_backward(order.append)
 show("both ways", plain.forward_backward_all(x=noise(1, 3, 3), y=noise(2, 3, 2)))
+show("forced through a frozen blob", plain.params["y"][0].diff)
 show("hooks", order)
