@@ -61,3 +61,28 @@ def test_predict_finds_the_astronauts_face(name):
     face = torch.tensor([177.0, 66, 272, 161])  # by OpenCV's frontal-face Haar cascade
     assert best["confidence"] > 0.9
     assert iou(torch.tensor([left, top, left + width, top + height]), face) > 0.5
+
+
+def test_waifu2x_doubles_a_photo():
+    folder = SHARED / "caffe" / "models" / "waifu2x_upresnet10"
+    model = darkroast.load(
+        *(folder / f"scale2.0x_model.{s}" for s in ("prototxt", "json.caffemodel"))
+    )
+    photo = darkroast.read_image(SHARED / "photos" / "astronaut.png")[40:180, 150:290] / 255
+    halved = photo.reshape(70, 2, 70, 2, 3).mean((1, 3))
+    (doubled,) = model.run(halved.transpose(2, 0, 1)[None]).values()
+    inside = np.s_[26:-26, 26:-26]  # the border that the net uses up
+    repeated = halved.repeat(2, 0).repeat(2, 1)[inside]
+    error, plain_error = (
+        np.mean((x - photo[inside]) ** 2) for x in (doubled[0].transpose(1, 2, 0), repeated)
+    )
+    assert error < plain_error / 2
+
+
+def test_the_lane_model_gives_a_map_of_probabilities():
+    folder = SHARED / "caffe" / "models" / "mobilenet_yolov3_tusimple"
+    model = darkroast.load(next(folder.glob("*.prototxt")), next(folder.glob("*.caffemodel")))
+    (prediction,) = model.predictions(SHARED / "photos" / "dog.jpg", mean=[127.5], scale=0.007843)
+    lanes = prediction.outputs["sigmoid"]
+    assert lanes.ndim == 3
+    assert 0 <= lanes.min() < lanes.mean() < 0.2  # a porch has few lane markings

@@ -24,6 +24,7 @@ from darkroast.caffe.solver import read_solver
 from darkroast.caffe.task import task_for
 from darkroast.caffe.weights import caffemodel_of, load_weights
 from darkroast.errors import DefinitionError, UsageError
+from darkroast.formats.caffe import hdf5
 from darkroast.formats.caffe.caffemodel import Caffemodel, read_caffemodel
 from darkroast.graph.network import Network
 from darkroast.inference.task import LoadedNet, PredictOptions, Task
@@ -44,7 +45,7 @@ class LoadedCaffeNet(LoadedNet):
     def save(self, path: Path) -> None:
         stored = caffemodel_of(self.net) if self._origin is None else self._origin.updated()
         with files.atomic_write(path) as stream:
-            stored.write(stream)
+            (stored.write_hdf5 if path.suffix == hdf5.SUFFIX else stored.write)(stream)
 
     def task(self, options: PredictOptions) -> Task:
         return task_for(self.net, options)

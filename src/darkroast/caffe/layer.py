@@ -76,6 +76,7 @@ class CaffeLayer(Layer):
         super().__init__()
         self.spec = spec
         self.blob_fillers: dict[str, Message] = {}  # by attribute name, in the caffemodel's order
+        self.borrowed: set[str] = set()  # the blobs that it shares with an earlier layer
         message = spec.message
         self._forced_training = (
             schema.enum_name(message, "phase") == "TRAIN" if message.HasField("phase") else None
@@ -108,6 +109,7 @@ class CaffeLayer(Layer):
         """Use another layer's blob of as many values. The attribute keeps its own shape."""
         shape = getattr(self, name).shape
         setattr(self, name, parameter)
+        self.borrowed.add(name)
         if parameter.shape != shape:
             view = property(lambda layer: layer.blob(name).reshape(shape))
             self.__class__ = type(type(self).__name__, (type(self),), {name: view})

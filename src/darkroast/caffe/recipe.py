@@ -34,7 +34,8 @@ from darkroast.caffe.weights import (
 )
 from darkroast.data.dataset import Feed
 from darkroast.errors import DefinitionError, WeightsError
-from darkroast.formats.caffe import schema
+from darkroast.formats.caffe import hdf5, schema
+from darkroast.formats.caffe.caffemodel import Caffemodel
 from darkroast.formats.caffe.prototxt import Document
 from darkroast.formats.caffe.solverstate import SolverState, read_solverstate
 from darkroast.training.options import TrainOptions
@@ -56,6 +57,10 @@ class CaffeRecipe(Recipe):
             raise DefinitionError(
                 "has no max_iter", file=document.path, fix="add one, or use --max-iter"
             )
+
+        self._uses_hdf5 = schema.enum_name(solver, "snapshot_format") == "HDF5"
+        if self._uses_hdf5:
+            hdf5.h5py()  # if it is missing, say so now
 
         choice = train_net(document)
         self.net = _build(choice, options, training=True)
@@ -186,17 +191,19 @@ class CaffeRecipe(Recipe):
         if occasion is Occasion.FINAL and not wanted:
             return []
         stem = f"{self.prefix}_iter_{iteration}"
-        weights = self.folder / f"{stem}.caffemodel"
+        suffix = hdf5.SUFFIX if self._uses_hdf5 else ""
+        weights = self.folder / f"{stem}.caffemodel{suffix}"
         history = [blob_of(tensor) for tensor in self._history()]
         steps = (
             self._plateau.drops if self._plateau else rates.steps_taken(self.solver, iteration - 1)
         )
         stored = caffemodel_of(self.net)
         state = SolverState(iteration, str(weights.absolute()), history, steps)
-        writers = {
-            weights: (self._scaling.fold(stored) if self._scaling else stored).write,
-            self.folder / f"{stem}.solverstate": state.write,
+        parts: dict[Path, Caffemodel | SolverState] = {
+            weights: self._scaling.fold(stored) if self._scaling else stored,
+            self.folder / f"{stem}.solverstate{suffix}": state,
         }
+        writers = {p: x.write_hdf5 if self._uses_hdf5 else x.write for p, x in parts.items()}
         return [Snapshot(stem, writers)]
 
     def _history(self) -> list[Tensor]:
@@ -237,7 +244,7 @@ class CaffeRecipe(Recipe):
         return state.iteration
 
     def original_snapshots(self) -> list[Path]:
-        pattern = re.compile(re.escape(self.prefix) + r"_iter_(\d+)\.solverstate")
+        pattern = re.compile(re.escape(self.prefix) + r"_iter_(\d+)\.solverstate(\.h5)?")
         found = [
             (int(m[1]), path)
             for path in self.folder.iterdir()

@@ -111,6 +111,9 @@ class _Upgraded:
         for field, value in old.ListFields():
             if field.name == "layer":
                 self._take_v0(value, self.place.child("layer"))
+            elif field.name == "softmaxloss_param" and _only_ignores_one_label(value):
+                for label in value.ignore_label:
+                    self._set("loss_param", "ignore_label", label, self.place.child(field.name))
             elif field.name != "type" and not self._take_common(field.name, value, self.place):
                 self.place.unknown.append(
                     DefinitionError(
@@ -160,6 +163,10 @@ class _Upgraded:
         _assign(getattr(self.layer, block), name, value)
         (outer, *_) = self.place.fields.setdefault(block, [Place(place.line)])
         outer.fields[name] = [Place(place.line)]
+
+
+def _only_ignores_one_label(settings: Message) -> bool:
+    return len(settings.ignore_label) <= 1 and not settings.weight_source
 
 
 def _type_name(v1_type: str) -> str:

@@ -44,7 +44,9 @@ def match_layers(net: CaffeNet, stored: Caffemodel, path: Path) -> Matching:
     for layer in net.layers:
         if not layer.blobs:
             continue
-        name = layer.spec.name
+        name = (
+            layer.spec.name if candidates[layer.spec.name] else layer.spec.name.strip("/")
+        )  # HDF5
         if not candidates[name]:
             matching.absent.append(layer)
             continue
@@ -61,15 +63,18 @@ def _paired(layer: CaffeLayer, source: StoredLayer) -> list[tuple[Blob, str]]:
     """Return each stored blob with the attribute that it belongs in."""
     names = list(layer.blob_fillers)
     order = layer.stored_order([blob.values.shape for blob in source.blobs])
-    return [(blob, names[index]) for blob, index in zip(source.blobs, order, strict=True)]
+    return [(blob, names[index]) for blob, index in zip(source.blobs, order, strict=False)]
 
 
 def _fits(layer: CaffeLayer, source: StoredLayer) -> bool:
-    """DeepLab's `strict_dim: false` asks only for as many values."""
+    """DeepLab's `strict_dim: false` asks only for as many values. HDF5 leaves shared blobs out."""
     shapes, strict = layer.blob_shapes, layer.spec.message.strict_dim
-    return len(source.blobs) == len(shapes) and all(
-        blob.fits(shapes[name]) if strict else blob.values.size == prod(shapes[name])
-        for blob, name in _paired(layer, source)
+    given = {name: blob for blob, name in _paired(layer, source) if blob.values.size}
+    return len(source.blobs) <= len(shapes) and all(
+        (given[name].fits(shape) if strict else given[name].values.size == prod(shape))
+        if name in given
+        else name in layer.borrowed
+        for name, shape in shapes.items()
     )
 
 
@@ -88,7 +93,8 @@ def blob_of(tensor: Tensor) -> Blob:
 def copy_matched(matching: Matching) -> None:
     for layer, source in matching.loaded:
         for blob, name in _paired(layer, source):
-            copy_blob(blob, layer.blob(name))
+            if blob.values.size:
+                copy_blob(blob, layer.blob(name))
 
 
 def load_weights(net: CaffeNet, path: Path, stored: Caffemodel | None = None) -> "Origin":
@@ -202,7 +208,9 @@ class Origin:
         if id(source) not in self._layers:
             return source
         layer = self._layers[id(source)]
-        pairs = [(blob, layer.blob(name)) for blob, name in _paired(layer, source)]
+        pairs = [(b, layer.blob(name)) for b, name in _paired(layer, source) if b.values.size]
+        if len(pairs) < len(layer.blobs):
+            return _stored_layer(layer)
         blobs = [Blob(blob_of(own).values.reshape(b.values.shape), b.legacy) for b, own in pairs]
         return replace(source, blobs=blobs)
 

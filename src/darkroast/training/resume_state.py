@@ -73,12 +73,17 @@ def read_state(path: Path, *, with_tensors: bool = True) -> tuple[ResumeState, T
         raise FormatError(cause, file=path, fix="resume from an earlier snapshot") from None
 
 
+def state_path_of(path: Path) -> Path:
+    """Caffe's snapshots in HDF5 have two suffixes."""
+    return path.with_name(path.name.removesuffix(".h5") or path.name).with_suffix(SUFFIX)
+
+
 def state_beside(path: Path) -> Path | None:
     """Return the resume state that was written with a weights file or solverstate.
 
     Raise if the file has changed since, unless its whole snapshot has: then another run wrote it.
     """
-    state_path = path.with_suffix(SUFFIX)
+    state_path = state_path_of(path)
     try:
         state, _ = read_state(state_path, with_tensors=False)
     except DarkroastError:

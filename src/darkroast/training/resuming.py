@@ -8,7 +8,7 @@ from darkroast import files, notices
 from darkroast.errors import DarkroastError, TrainingError, WeightsError
 from darkroast.training.progress import Progress, live_tensors
 from darkroast.training.recipe import Recipe
-from darkroast.training.resume_state import SUFFIX, read_state, state_beside
+from darkroast.training.resume_state import SUFFIX, read_state, state_beside, state_path_of
 from darkroast.training.snapshots import stored_states
 
 
@@ -18,7 +18,7 @@ def resume(recipe: Recipe, source: bool | files.StrPath) -> tuple[Progress, Path
         path = files.locate(source, what="snapshot")
         return _load(recipe, path), path
     own = [path for path, _ in stored_states(recipe)]
-    originals = [p for p in recipe.original_snapshots() if p.with_suffix(SUFFIX) not in own]
+    originals = [p for p in recipe.original_snapshots() if state_path_of(p) not in own]
     for path in (*own, *originals):
         try:
             return _load(recipe, path), path

@@ -72,7 +72,8 @@ class NVCaffeBatchNorm(_WithAverages):
 
     def stored_order(self, shapes: Sequence[Shape]) -> Sequence[int]:
         """Up to NVCaffe 0.15 (DIGITS), it was scale, bias, mean, variance and the single value."""
-        return (3, 4, 0, 1, 2) if prod(shapes[4]) == 1 < prod(shapes[2]) else range(5)
+        is_old = len(shapes) == 5 and prod(shapes[4]) == 1 < prod(shapes[2])
+        return (3, 4, 0, 1, 2) if is_old else range(5)
 
     def average(self, mean: Tensor, variance: Tensor, count: int) -> None:
         share = torch.where(self.variance.any(), 1 - self.decay, 1.0).to(mean.dtype)

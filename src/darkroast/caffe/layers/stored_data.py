@@ -1,11 +1,18 @@
 """Layers whose tops come from files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
+from darkroast import files
 from darkroast.caffe.dialects import fields
-from darkroast.caffe.layer import LAYERS, FedLayer
-from darkroast.caffe.records import Records, open_records
+from darkroast.caffe.layer import LAYERS, MANY, FedLayer
+from darkroast.caffe.records import Records, Transform, open_records
+from darkroast.caffe.records.hdf5 import HDF5Records
+from darkroast.caffe.records.segments import PairList, SegmentRecords
+from darkroast.caffe.records.windows import WindowRecords
+from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Shape
 
@@ -68,6 +75,19 @@ class StoredData(FedLayer):
     def source_line(self) -> int | None:
         return self.spec.place.line_of(self.block, "source")
 
+    def locate_source(self, what: str) -> Path:
+        what = f"{what} of layer '{self.spec.name}',"
+        return files.locate(self.settings.source, self.spec.path, line=self.source_line, what=what)
+
+    def transform(self) -> Transform:
+        spec = self.spec
+        return Transform.from_parameter(
+            spec.message.transform_param,
+            training=spec.options.training,
+            definition=spec.path,
+            line=spec.place.line_of("transform_param"),
+        )
+
 
 @LAYERS.register("Data")
 class Data(StoredData):
@@ -94,3 +114,114 @@ class ImageData(Data):
 
     def declared_channels(self) -> int | None:
         return 3 if self.settings.is_color else 1
+
+
+@LAYERS.register("HDF5Data")
+class HDF5Data(StoredData):
+    """Each top is a batch of rows of the data set of its name, from the files that a list names."""
+
+    block = "hdf5_data_param"
+    top_counts = (1, MANY)
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        if message.transform_param.ListFields():
+            cause = "does not transform its data"
+            raise self.spec.error(cause, "transform_param", fix="store the values ready for use")
+        super().setup(message, shapes)
+
+    def open(self) -> Records[Any]:
+        listing, settings = self.locate_source("list of HDF5 files"), self.settings
+        return HDF5Records(listing, self.spec.message.top, settings.batch_size, settings.shuffle)
+
+    def shapes_without_data(self) -> list[Shape]:
+        self.assumed = frozenset(self.spec.message.top)
+        return [self.picture_shape()] * len(self.spec.message.top)
+
+
+@LAYERS.register("WindowData")
+class WindowData(StoredData):
+    """R-CNN's regions, with `context_pad` around them, warped to `crop_size`."""
+
+    block = "window_data_param"
+    top_counts = (2, 2)
+
+    def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
+        if message.transform_param.crop_size <= 2 * message.window_data_param.context_pad:
+            cause = "needs a crop_size of more than twice its context_pad"
+            raise self.spec.error(cause, "transform_param", fix="set it in transform_param")
+        super().setup(message, shapes)
+
+    def declared_channels(self) -> int | None:
+        return 3
+
+    def open(self) -> Records[Any]:
+        transform = self.transform()
+        if self.settings.HasField("scale"):
+            transform = replace(transform, scale=self.settings.scale)
+        path = self.locate_source("window file")
+        return WindowRecords(path, self.settings, self.spec.message.top, transform)
+
+
+class _LabelledPixels(StoredData):
+    """The second top is N x 1 x H x W labels."""
+
+    def declared_channels(self) -> int | None:
+        return 3 if self.settings.is_color else 1
+
+    def shapes_without_data(self) -> list[Shape]:
+        batch, _, *size = picture = self.picture_shape()
+        self.assumed |= set(self.spec.message.top[1:2] if self.assumed else ())
+        return [picture, (batch, 1, *size), (batch, 1, 1, 2)]
+
+    def open_pairs(self, transform: Transform, *label_settings: Any) -> SegmentRecords:
+        settings, size = self.settings, (self.settings.new_width, self.settings.new_height)
+        path = self.locate_source("list of images and labels")
+        gray, new_size = not settings.is_color, size if all(size) else None
+        return SegmentRecords(
+            PairList(path, settings.root_folder, gray, new_size, *label_settings),
+            tops=self.spec.message.top,
+            batch_size=settings.batch_size,
+            shuffle=settings.shuffle,
+            skip=settings.rand_skip,
+            transform=transform,
+        )
+
+
+@LAYERS.register("DenseImageData")
+class DenseImageData(_LabelledPixels):
+    """SegNet's list of images and grey label images. Its own crop is at random in both phases."""
+
+    block = "dense_image_data_param"
+    top_counts = (2, 2)
+    honours = (
+        *fields(block, "source batch_size rand_skip shuffle new_height new_width is_color"),
+        *fields(block, "root_folder mirror crop_height crop_width"),
+    )
+
+    def _own_crop(self) -> tuple[int, int] | None:
+        crop = (self.settings.crop_height, self.settings.crop_width)
+        return crop if all(crop) else None
+
+    def declared_size(self) -> tuple[int, int] | None:
+        return self._own_crop() or super().declared_size()
+
+    def open(self) -> Records[Any]:
+        transform = self.transform()
+        transform = replace(transform, mirror=transform.mirror or self.settings.mirror)
+        if crop := self._own_crop():
+            transform = replace(transform, crop=crop, training=True)
+        return self.open_pairs(transform)
+
+
+@LAYERS.register("ImageSegData")
+class ImageSegData(_LabelledPixels):
+    """DeepLab's list of images and labels. A third top holds each image's size inside the crop."""
+
+    block = "image_data_param"
+    top_counts = (1, 3)
+    honours = (*_CROP_FIELDS, *fields(block, "label_type ignore_label has_label"))
+
+    def open(self) -> Records[Any]:
+        label_type = schema.enum_name(self.settings, "label_type")
+        label_type = label_type if self.settings.has_label else "NONE"
+        return self.open_pairs(self.transform(), label_type, self.settings.ignore_label)

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from darkroast import files
 from darkroast.errors import FormatError
-from darkroast.formats.caffe import schema, wire
+from darkroast.formats.caffe import hdf5, schema, wire
 from darkroast.formats.caffe.blobs import Blob, decode_blob, encode_blob
 from darkroast.formats.signatures import identify, wrong_file
 
@@ -57,9 +57,18 @@ class Caffemodel:
             stream.writelines(_encode_layer(layer))
         stream.write(self.after)
 
+    def write_hdf5(self, stream: BinaryIO) -> None:
+        hdf5.write_weights(stream, [(layer.name, layer.blobs) for layer in self.layers])
+
 
 def read_caffemodel(path: Path) -> Caffemodel:
+    """Also reads weights in HDF5."""
     data = files.read_bytes(path)
+    if hdf5.is_hdf5(data):
+        found = hdf5.read_weights(path)
+        return Caffemodel(
+            [StoredLayer.of(schema.new("LayerParameter", name=n), b) for n, b in found]
+        )
     if identify(data):
         raise wrong_file(path, data, "a caffemodel")
     model = Caffemodel()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from darkroast import files
-from darkroast.formats.caffe import wire
+from darkroast.formats.caffe import hdf5, wire
 from darkroast.formats.caffe.blobs import Blob, decode_blob, encode_blob
 from darkroast.formats.signatures import wrong_file
 
@@ -27,9 +27,14 @@ class SolverState:
             stream.writelines(wire.nested(_HISTORY, encode_blob(blob)))
         stream.write(wire.integer_field(_CURRENT_STEP, self.current_step))
 
+    def write_hdf5(self, stream: BinaryIO) -> None:
+        hdf5.write_state(stream, self.iteration, self.learned_net, self.history, self.current_step)
+
 
 def read_solverstate(path: Path) -> SolverState:
     data = files.read_bytes(path)
+    if hdf5.is_hdf5(data):
+        return SolverState(*hdf5.read_state(path))
     integers: dict[int, int] = {}
     learned_net, history = "", []
     try:
