@@ -120,7 +120,8 @@ def throughput(cfg: Path, weights: Path, photos: Path, requests: int, rounds: in
         rate = median(rates[name])
         print(
             f"server, by {name}: {rate:.1f} images/s, {rate / alone:.0%} of predict; "
-            f"median {median(timings):.0f} ms, 99th percentile {quantiles(timings, n=100)[98]:.0f} ms"
+            f"median {median(timings):.0f} ms, "
+            f"99th percentile {quantiles(timings, n=100)[98]:.0f} ms"
         )
 
 

@@ -22,8 +22,13 @@ def test_measures_agree_with_scikit_learn(classes):
         "acc-2": metrics.top_k_accuracy_score(labels, scores, k=2) if classes > 2 else 1,
         "mcll": metrics.log_loss(labels, scores),
         "mcc": metrics.matthews_corrcoef(labels, given),
-        **{"f1": f1s.mean(), "precision": precisions.mean(), "recall": recalls.mean()},
-        **{"f1s": f1s, "precisions": precisions, "recalls": recalls, "cmdiag": recalls},
+        "f1": f1s.mean(),
+        "precision": precisions.mean(),
+        "recall": recalls.mean(),
+        "f1s": f1s,
+        "precisions": precisions,
+        "recalls": recalls,
+        "cmdiag": recalls,
         **({"auc": metrics.roc_auc_score(labels, scores[:, 1])} if classes == 2 else {}),
     }
     assert found.keys() - expected.keys() == {"labels", "cmfull"}

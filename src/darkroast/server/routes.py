@@ -53,7 +53,7 @@ async def describe_service(request: Request, name: str, labels: bool = False) ->
 async def delete_service(
     request: Request, name: str, clear: Literal["mem", "lib", "full", "dir", "index"] = "mem"
 ) -> Response:
-    """Stop its jobs and forget it. `lib` deletes its weights, `full` all files, `dir` the folder."""
+    """Stop its jobs and forget it. `lib` deletes weights, `full` all files, `dir` the folder."""
     await _hub(request).delete(name, "mem" if clear == "index" else clear)
     return success(ignored=["clear"] * (clear == "index"))
 
