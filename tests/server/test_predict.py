@@ -8,12 +8,13 @@ import cv2
 import numpy as np
 import pytest
 
+import darkroast
 from darkroast.formats.caffe.blobs import write_binaryproto
 from darkroast.formats.images import encode_image, read_image
 from tests.server.harness import COLOURS, best_classes, encoded, flat_png, ok, refusal
 from tests.support.datasets import noise
 from tests.support.processes import wait_until
-from tests.support.shared import needs_shared
+from tests.support.shared import SHARED, needs_shared
 
 
 def shifted(server, name, data, **input):
@@ -103,12 +104,24 @@ def test_rgb_and_mean(server, colours):
     assert found == pytest.approx([1, -1.1, -1.2])
 
 
-def test_a_repositorys_mean_image_is_subtracted_and_its_process_is_replaced(server, colours):
+def test_a_mean_image_a_lost_process_and_a_rotating_chain(server, colours):
     folder = shutil.copytree(server.root / colours, server.root / "with-mean")
     write_binaryproto(folder / "mean.binaryproto", np.full((1, 3, 8, 8), 55, np.float32))
+    (folder / "corresp.txt").write_text("0 0\n1 180\n2 90\n")
     ok(server.create("with-mean"))
     os.kill(ok(server.http.get("/services/with-mean"))["body"]["process"], signal.SIGKILL)
     assert shifted(server, "with-mean", "red.png") == pytest.approx([-1.55, -1.55, 1])
+
+    reddish = noise(2, (4, 6, 3)) // 8 + np.array([200, 0, 0], np.uint8)  # its class is 90
+    calls = [
+        {"service": "with-mean", "data": [encoded(encode_image(reddish, "png"))]},
+        {"action": {"type": "rotate", "parameters": {"save_img": True, "save_path": "turned"}}},
+        {"service": colours},
+    ]
+    body = ok(server.http.post("/chain/x", json={"chain": {"calls": calls}}))["body"]
+    assert body["predictions"][0][colours]["classes"][0]["cat"] == "red"
+    undone = cv2.flip(cv2.transpose(reddish), 0)
+    assert np.array_equal(read_image(server.root / "turned/rot_0_90.png"), undone)
     ok(server.http.delete("/services/with-mean"))
 
 
@@ -202,3 +215,19 @@ def test_a_chain_filters_crops_and_classifies(server, detector, colours):
     assert np.array_equal(read_image(server.root / "crops/crop_dog.jpg_0.png"), crop)
     (alone,) = ok(server.predict(colours, "crops", best=3))["body"]["predictions"]
     assert box["colours"] == {"classes": alone["classes"]}
+
+
+@needs_shared
+def test_a_caffe_detector_gives_what_predict_gives(server):
+    folder = shutil.copytree(SHARED / "caffe/models/retinaface_ssd", server.root / "faces")
+    photo = shutil.copy(SHARED / "photos/astronaut.png", server.root)
+    picture = {"width": 192, "height": 192, "mean": [104, 117, 123], "interp": "linear"}
+    ok(server.create("faces", input=picture))
+    reply = ok(server.predict("faces", photo, bbox=True, confidence_threshold=0.5))
+    (ours,) = reply["body"]["predictions"][0]["classes"]
+    model = darkroast.load(folder / "deploy.prototxt", next(folder.glob("*.caffemodel")))
+    options = {"size": (192, 192), "mean": picture["mean"], "threshold": 0.5, "engine": "torch"}
+    (face,) = model.predict(photo, **options)[0]["detections"]
+    assert (ours["cat"], ours["prob"]) == ("1", pytest.approx(face["confidence"], abs=1e-4))
+    assert [ours["bbox"]["xmin"], ours["bbox"]["ymin"]] == pytest.approx(face["box"][:2], abs=1)
+    ok(server.http.delete("/services/faces"))

@@ -6,6 +6,7 @@ import { percent, short } from "./wording.js";
 
 const SHOWN = 5;
 const LEAST_BOX_CONFIDENCE = 0.25;
+const COLOURS = 5; // as many as the style sheet has
 
 let latest = 0; // an answer to an earlier image, or of another service, is dropped
 
@@ -70,8 +71,11 @@ async function send(service, file) {
 }
 
 function showAnswer({ classes, vector, vals }, image) {
+  const boxed = (classes ?? []).filter(({ bbox }) => bbox);
+  const kinds = [...new Set(boxed.map(({ cat }) => cat))];
+  const colour = (cat) => (boxed.length ? `kind-${kinds.indexOf(cat) % COLOURS}` : null);
   const row = (name, share, text) =>
-    html("li", {}, html("span", {}, name), html("progress", { value: share, max: 1 }), html("b", {}, text));
+    html("li", { class: colour(name) }, html("span", {}, name), html("progress", { value: share, max: 1 }), html("b", {}, text));
   const rows = classes
     ? classes.map(({ cat, prob }) => row(cat, prob, percent(prob)))
     : (vector ?? vals.map((val, cat) => ({ cat, val }))).slice(0, SHOWN).map(({ cat, val }) => row(`${cat}`, 0, short(val)));
@@ -81,7 +85,7 @@ function showAnswer({ classes, vector, vals }, image) {
   const down = (pixels) => `${(100 * pixels) / image.naturalHeight}%`;
   const box = ({ cat, bbox: { xmin, ymin, xmax, ymax } }) => {
     const style = { left: across(xmin), top: down(ymin), width: across(xmax - xmin), height: down(ymax - ymin) };
-    return html("span", { class: "box", style }, html("span", {}, cat));
+    return html("span", { class: `box ${colour(cat)}`, style }, html("span", {}, cat));
   };
-  $("#boxes").replaceChildren(...(classes ?? []).filter(({ bbox }) => bbox).map(box));
+  $("#boxes").replaceChildren(...boxed.map(box).reverse()); // the surest lies on top
 }
