@@ -1,5 +1,7 @@
 """Against the files that record_caffe.py made with Caffe 1.0."""
 
+import re
+import shutil
 from importlib.util import find_spec
 
 import numpy as np
@@ -15,6 +17,15 @@ from tests.data.record_caffe import CONVERSIONS, LAYERS, RECORDED
 from tests.support.caffe import needs_caffe, run_caffe
 from tests.support.commands import darkroast
 from tests.support.datasets import load, stored_records
+
+SOLVER = """base_lr: 0.01 lr_policy: "fixed" max_iter: 10 display: 1 solver_mode: CPU
+snapshot_after_train: false net_param {
+  layer { name: "in" type: "Data" top: "data" top: "label"
+    data_param { source: "%s" backend: LMDB batch_size: 4 }
+    transform_param { mean_file: "%s" scale: 0.02 } }
+  layer { name: "score" type: "InnerProduct" bottom: "data" top: "score"
+    inner_product_param { num_output: 4 } }
+  layer { name: "loss" type: "SoftmaxWithLoss" bottom: "score" bottom: "label" top: "loss" } }"""
 
 
 def convert(database, *flags):
@@ -52,3 +63,17 @@ def test_real_caffe_reads_our_database(flags, tmp_path):
     run_caffe("compute_image_mean", f"--backend={backend}", tmp_path / "db", tmp_path / "mean")
     records = [decode_datum(value).values for value in stored_records(RECORDED / "raw").values()]
     assert np.array_equal(read_binaryproto(tmp_path / "mean")[0], np.mean(records, 0))
+
+
+@needs_caffe
+def test_real_caffe_trains_on_our_database_and_mean_as_on_its_own(tmp_path):
+    convert(tmp_path / "db", "--workers", 0)
+    darkroast("data", "mean", tmp_path / "db", tmp_path / "mean", "--json").json()
+    shutil.copytree(RECORDED / "raw", tmp_path / "own")  # Caffe writes a lock file
+    losses = []
+    for database, mean in (("db", "mean"), ("own", RECORDED / "raw.binaryproto")):
+        (tmp_path / "solver").write_text(SOLVER % (database, mean))
+        log = run_caffe("caffe", "train", "-solver", "solver", cwd=tmp_path)
+        losses.append([float(loss) for loss in re.findall(r", loss = (\S+)", log)])
+    assert losses[0] == losses[1]
+    assert losses[0][-1] < losses[0][0] / 2

@@ -170,7 +170,7 @@ def test_scan_finds_silent_damage_and_overlap_between_a_database_and_files(tmp_p
 
 
 def test_scan_counts_boxes_and_cleans_a_detectors_list(tmp_path):
-    data_file = write_squares(tmp_path, count=6)
+    data_file, names = write_squares(tmp_path, count=6), tmp_path / "squares.names"
     (tmp_path / "images/1_blue.txt").write_text("1 40 30 10 10\n")
     (tmp_path / "images/2_red.txt").write_text("0 .5 .5 .1 .1\n" * 5)
     (tmp_path / "valid.txt").write_text("images/0_red.png\n")
@@ -181,7 +181,8 @@ def test_scan_counts_boxes_and_cleans_a_detectors_list(tmp_path):
     assert result["overlap"] == 1
     listed = (tmp_path / "train.txt").read_text()
     assert (tmp_path / "clean.txt").read_text() == listed.replace("images/1_blue.png\n", "")
-    for source in ("train.txt", "images"):
+    data("convert", tmp_path / "train.txt", tmp_path / "ssd", "--boxes", "--names", names).json()
+    for source in ("train.txt", "images", "ssd"):
         assert [c["count"] for c in data("scan", tmp_path / source).json()["classes"]] == [7, 2]
     data_file.write_text("train = train.txt\nlabels = squares.names\n")  # a classifier's
     assert [c["count"] for c in data("scan", data_file).json()["classes"]] == [3, 3]

@@ -20,14 +20,19 @@ from darkroast.data.quarantine import read_quarantine
 from darkroast.data.worker import Worker
 from darkroast.errors import BadSample, DarkroastError
 from darkroast.formats import images
+from darkroast.formats.annotations.caltech import read_caltech
 from darkroast.formats.annotations.coco import CocoFile
+from darkroast.formats.annotations.objects import Labelled, Objects
 from darkroast.formats.annotations.voc import VocFile
 from darkroast.formats.annotations.yolo_text import read_labels
 from darkroast.formats.caffe import schema
+from darkroast.formats.caffe.annotated_datum import encode_annotated, objects_of, parse_annotated
 from darkroast.formats.caffe.blobs import Blob, encode_blob, read_binaryproto
 from darkroast.formats.caffe.caffemodel import Caffemodel, StoredLayer, read_caffemodel
+from darkroast.formats.caffe.checksum import unsealed
 from darkroast.formats.caffe.datum import decode_datum, pack_datum
 from darkroast.formats.caffe.image_list import read_image_list
+from darkroast.formats.caffe.label_map import read_label_map
 from darkroast.formats.caffe.prototxt import read_prototxt
 from darkroast.formats.caffe.solverstate import SolverState, read_solverstate
 from darkroast.formats.darknet.cfg import read_cfg
@@ -119,6 +124,7 @@ SOLVER = b'net: "net.prototxt"\nbase_lr: 0.01\nstepvalue: 10\nsolver_mode: GPU\n
 VOC = b"""<?xml version="1.0"?><annotation><filename>a.jpg</filename><size><width>9</width>
 <height>9</height></size><object><name>cat</name><difficult>0</difficult><bndbox><xmin>1</xmin>
 <ymin>2</ymin><xmax>5</xmax><ymax>6</ymax></bndbox></object></annotation>"""
+CALTECH = b"% bbGt version=3\nperson 1 2 3 4 1 1 2 2 2 0 0\npeople 1 1 5 5 0 0 0 0 0 0 0\n"
 COCO = {
     "images": [{"id": 1, "file_name": "a.jpg", "width": 9, "height": 9}],
     "annotations": [{"image_id": 1, "category_id": 3, "bbox": [1, 2, 3, 4], "iscrowd": 0}],
@@ -142,6 +148,12 @@ READERS = {
     "labels": (b"0 0.5 0.5 0.2 0.1\n1 0,4 0,4 0,1 0,1\n", lambda path: read_labels(path, 2)),
     "voc": (VOC, lambda path: VocFile(path).objects({"cat": 0}, lambda: (9, 9))),
     "coco": (json.dumps(COCO).encode(), lambda path: every_image(CocoFile(path))),
+    "caltech": (CALTECH, lambda path: read_caltech(path, [], lambda: (9, 9))),
+    "label map": (b'item { name: "none" label: 0 }\nitem { name: "a" label: 1 }', read_label_map),
+    "annotated datum": (
+        unsealed(encode_annotated(b"file", (9, 9), Objects.of([Labelled((0, 0, 1, 1), 0)]))),
+        lambda path: objects_of(parse_annotated(path.read_bytes()), 2),
+    ),
     "names": (b"cat\ndog\n", read_names),
     "resume state": (STATE, lambda path: (read_state(path, verify=False), read_state(path))),
     "metrics": (LOG, as_log(read_metrics, "metrics.jsonl")),

@@ -6,24 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from darkroast.data.box_records import BoxedImage, BoxSource
-from darkroast.data.pool import run_isolated
-from darkroast.data.worker import WorkerLost, still_working
+from darkroast.data.databases import open_database
 from darkroast.errors import BadSample
 from darkroast.formats import images
 from darkroast.formats.annotations.objects import Objects
 from darkroast.formats.caffe.annotated_datum import objects_of, parse_annotated
 from darkroast.formats.caffe.datum import unpack_datum
 from darkroast.formats.caffe.schema import Message
-from darkroast.formats.databases import DamagedDatabase, Database
 
 
 class AnnotatedDatabase(BoxSource):
     def __init__(self, path: Path, names: Sequence[str], classes: int | None) -> None:
         self.source, self.names, self.classes = str(path), names, classes
-        try:
-            self._database = run_isolated(_counted, Database(path, still_working))
-        except WorkerLost as lost:
-            raise DamagedDatabase.at(self.source, lost.cause) from lost
+        self._database = open_database(path)
 
     def __len__(self) -> int:
         return len(self._database)
@@ -41,11 +36,6 @@ class AnnotatedDatabase(BoxSource):
     def read(self, index: int) -> BoxedImage:
         message = parse_annotated(self._database.value(index))
         return BoxedImage(_pixels(message.datum), objects_of(message, self.classes))
-
-
-def _counted(database: Database) -> Database:
-    len(database)
-    return database
 
 
 def _pixels(datum: Message) -> images.Pixels:

@@ -15,11 +15,15 @@ from darkroast.data.databases import open_database
 from darkroast.data.dataset import Catalog
 from darkroast.data.pool import run_isolated
 from darkroast.formats import images
+from darkroast.formats.caffe.annotated_datum import objects_of, parse_annotated
+from darkroast.formats.caffe.checksum import unsealed
 from darkroast.formats.caffe.class_folders import ClassFolders
-from darkroast.formats.caffe.datum import decode_datum, to_planes
+from darkroast.formats.caffe.datum import decode_datum, to_planes, unpack_datum
 from darkroast.formats.caffe.image_list import ImageList, LabelledImages
 from darkroast.inference.names import read_names
 from darkroast.jobs.data_sources import NAMES_FILE
+
+_ANNOTATED_START = b"\x0a"  # field 1 is a nested Datum in SSD's records, and a number in a Datum
 
 
 class Finding(NamedTuple):
@@ -83,7 +87,12 @@ class StoredRecords(Subject):
         return run_isolated(Subject.names, self, indices) if indices else []
 
     def examine(self, index: int) -> Finding:
-        datum = decode_datum(self._database.value(index))
+        record = self._database.value(index)
+        if unsealed(record).startswith(_ANNOTATED_START):
+            message = parse_annotated(record)
+            boxes = objects_of(message, self._classes or None)
+            return Finding.of(unpack_datum(message.datum, "color").values, boxes.classes.tolist())
+        datum = decode_datum(record)
         return Finding.of(datum.values, self._checked(datum.label))
 
 

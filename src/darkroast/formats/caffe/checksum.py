@@ -24,6 +24,10 @@ def is_sealed(record: bytes) -> bool:
     return record.startswith(_TAG)
 
 
+def unsealed(record: bytes) -> bytes:
+    return record[_FIELD.size :] if is_sealed(record) else record
+
+
 def verify(record: bytes) -> None:
     """Raise `BadSample` if the record has a checksum that does not match."""
     if record.startswith(_HEAD):
