@@ -170,7 +170,7 @@ class CaffeRecipe(Recipe):
             self._plateau.record(iteration, loss)
 
     def state(self) -> dict[str, Tensor]:
-        parts = filter(None, (self._plateau, self._scaling))
+        parts = [part for part in (self._plateau, self._scaling) if part is not None]
         return {name: tensor for part in parts for name, tensor in part.state().items()}
 
     def split(self, batch: Batch, start: int, stop: int) -> Batch | None:

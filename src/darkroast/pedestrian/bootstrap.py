@@ -73,7 +73,7 @@ class _Best:
             self.result()
 
     def result(self) -> tuple[NDArray[np.int64], Samples]:
-        keys, numbers = (np.concatenate([part[at] for part in self.parts]) for at in (0, 1))  # type: ignore[type-var]
+        keys, numbers = (np.concatenate([part[at] for part in self.parts]) for at in (0, 1))
         top = np.argsort(-keys, kind="stable")[: self._count]
         self.parts = [
             (keys[top], numbers[top], Samples.joined([p[2] for p in self.parts]).take(top))
@@ -92,7 +92,8 @@ class _Candidates:
         if self._kept is not None:
             yield from self._kept
             return
-        kept, size = [], 0
+        kept: list[tuple[Samples, Samples]] = []
+        size = 0
         for image in self._images():
             pair = self._of(*image)
             size += sum(samples.features.nbytes for samples in pair)

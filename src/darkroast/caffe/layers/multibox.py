@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darkroast.caffe.dialects import fields
-from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, exactly
+from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, Values, exactly
 from darkroast.caffe.layers.detection import example_priors
 from darkroast.caffe.layers.loss_divisor import LossDivisor
 from darkroast.formats.caffe import schema
@@ -33,7 +33,7 @@ EXAMPLE_TRUTHS = exactly(
 
 
 def _example(settings: str, loss: str = "") -> Example:
-    bottoms = [(3, 64), (3, 48), example_priors(), EXAMPLE_TRUTHS]
+    bottoms: list[Shape | Values] = [(3, 64), (3, 48), example_priors(), EXAMPLE_TRUTHS]
     return Example(f"multibox_loss_param {{ num_classes: 3 {settings} }} {loss}", bottoms)
 
 
@@ -107,9 +107,10 @@ class MultiBoxLoss(CaffeLayer):
         total = score_loss * self.counts_scores + offset_loss * (
             settings.loc_weight * self.counts_offsets
         )
+        loss: Tensor = (total * chosen).sum()
         if self._divisor.mode == "VALID":
-            return (total * chosen).sum() / (positive & chosen).sum().clamp(min=1)
-        return (total * chosen).sum() / self._divisor(batch, matches)
+            return loss / (positive & chosen).sum().clamp(min=1)
+        return loss / self._divisor(batch, matches)
 
     def _by_image(self, rows: Tensor, batch: int) -> Tensor:
         """Return (images, most truths, 5) of label and corners, padded with empty boxes."""
@@ -125,7 +126,7 @@ class MultiBoxLoss(CaffeLayer):
         """Return each prior's truth or -1, whether it may be a negative, and its best overlap."""
         settings = self.settings
         usable = ((priors >= 0) & (priors <= 1)).all(1) | (not settings.ignore_cross_boundary_bbox)
-        overlaps = F.threshold_(pairwise_iou(priors, truths[..., 1:]), _TOUCHING, 0)
+        overlaps = torch.threshold_(pairwise_iou(priors, truths[..., 1:]), _TOUCHING, 0)
         if settings.ignore_cross_boundary_bbox:
             overlaps *= usable[:, None]
         matches = match_one_to_one(overlaps)

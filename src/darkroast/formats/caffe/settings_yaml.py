@@ -14,7 +14,9 @@ class PlainLoader(yaml.SafeLoader):
     """Plain data, and the one Python tag that py-faster-rcnn's files use."""
 
 
-PlainLoader.add_constructor("tag:yaml.org,2002:python/tuple", PlainLoader.construct_sequence)
+PlainLoader.add_constructor(
+    "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node)
+)
 
 
 def read_settings(
