@@ -11,11 +11,11 @@ YOLO = """[net] width=32 height=32 channels=3
 [yolo] classes=2 num=2 mask=0,1 anchors=6,8,12,10
 """
 
-_FILLED = 'weight_filler { type: "msra" } bias_filler { type: "uniform" }'
+FILLED = 'weight_filler { type: "msra" } bias_filler { type: "uniform" }'
 FEATURES = f"""
 input: "data" input_shape {{ dim: [10, 3, 16, 16] }}
 layer {{ name: "conv" type: "Convolution" bottom: "data" top: "conv"
-        convolution_param {{ num_output: 4 kernel_size: 3 {_FILLED} }} }}
+        convolution_param {{ num_output: 4 kernel_size: 3 {FILLED} }} }}
 layer {{ name: "norm" type: "BatchNorm" bottom: "conv" top: "conv" batch_norm_param {{ eps: 2 }} }}
 layer {{ name: "scale" type: "Scale" bottom: "conv" top: "conv"
         scale_param {{ bias_term: true filler {{ type: "uniform" }} }} }}
@@ -25,7 +25,7 @@ layer {{ name: "pool" type: "Pooling" bottom: "conv" top: "pool"
 """
 CLASSIFIER = f"""{FEATURES}
 layer {{ name: "fc" type: "InnerProduct" bottom: "pool" top: "fc"
-        inner_product_param {{ num_output: 3 {_FILLED} }} }}
+        inner_product_param {{ num_output: 3 {FILLED} }} }}
 layer {{ name: "prob" type: "Softmax" bottom: "fc" top: "prob" }}
 """
 

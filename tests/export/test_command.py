@@ -134,7 +134,6 @@ def test_a_picture_may_be_given_to_check_on(export, tmp_path):
     assert export(nets.FEATURES, "--image", tmp_path / "b.png").status == 1
 
 
-@pytest.mark.xfail(reason="train still imports numpy")
 def test_help_imports_nothing_heavy():
     script = (
         "import sys; from darkroast.cli.main import run; run(['--help']); "

@@ -37,6 +37,29 @@ def test_two_graphs_serve_every_batch_and_size(text, tmp_path, device, onnx_runs
     assert len(set(onnx_runs)) == 2
 
 
+@pytest.mark.parametrize("slopes", ['filler { type: "gaussian" }', "channel_shared: true"])
+def test_tuning_changes_no_result(slopes, tmp_path):
+    """Ten channels go through all that can be widened, and from there to what cannot."""
+    conv = 'type: "Convolution" convolution_param {{ num_output: 10 kernel_size: 1 group: {} {} }}'
+    layers = [
+        ("a", ["data"], conv.format(1, nets.FILLED)),
+        ("b", ["a"], f'type: "PReLU" prelu_param {{ {slopes} }}'),
+        ("c", ["b"], conv.format(10, nets.FILLED)),
+        ("d", ["c"], 'type: "Pooling" pooling_param { kernel_size: 3 pad: 1 }'),
+        ("e", ["d"], conv.format(1, nets.FILLED)),
+        ("f", ["b"], 'type: "LRN" lrn_param { alpha: 2 k: 2 }'),
+        ("g", ["e"], 'type: "LRN" lrn_param { alpha: 2 beta: 0.6 local_size: 3 }'),
+        ("h", ["c", "c", "f", "g"], 'type: "Concat"'),
+    ]
+    text = 'input: "data" input_shape { dim: [1, 3, 8, 8] }' + "".join(
+        f'layer {{ name: "{top}" top: "{top}" bottom: {bottoms} {rest} }}'
+        for top, bottoms, rest in layers
+    )
+    model = load(tmp_path, text)
+    for outputs in (["h"], ["h", "d"]):
+        assert_like_torch(model, noise(2, 3, 8, 8) - 0.5, outputs)
+
+
 def test_any_blobs_may_be_asked_for(tmp_path):
     model = load(tmp_path, nets.CLASSIFIER)
     assert_like_torch(model, noise(2, 3, 16, 16), ["prob", "conv", "data", "conv"])

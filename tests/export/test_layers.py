@@ -10,7 +10,7 @@ from darkroast.darknet import examples as darknet_examples
 from darkroast.errors import DefinitionError
 from darkroast.export.lowering import Freedom, lower
 from darkroast.export.parts import unique_blobs
-from darkroast.export.rules import decides, rule_for
+from darkroast.export.rules import decides, needs_torch, rule_for
 from darkroast.export.runtime import Session, require_agreement
 from darkroast.export.writing import onnx_bytes
 from darkroast.inference.engine import TorchEngine
@@ -62,7 +62,7 @@ def test_agrees_at_fixed_and_free_shapes(name):
         except DefinitionError:
             continue
         other = {name: generator.choice(feed[name].ravel(), shapes[name]) for name in feed}
-        if any(decides(node.layer) for node in network.nodes):  # its inputs have a meaning
+        if any(decides(node.layer) or needs_torch(node.layer) for node in network.nodes):  # its inputs have a meaning
             other = {name: np.resize(feed[name], shapes[name]) for name in feed}
         require_agreement(session(other), TorchEngine(network)(other, None), 1e-5)
 

@@ -91,3 +91,19 @@ def test_prefetching_keeps_an_error_in_its_place_and_stops_when_left():
     fetched.close()
     assert made[-1] == "closed"
     assert len(made) <= 3
+
+
+def test_the_engines_give_the_same_test_scores(tmp_path, onnx_runs, cache_folder):
+    (tmp_path / "list").write_text("".join(f"{tmp_path}/{n}.png {n % 3}\n" for n in range(5)))
+    for n in range(5):
+        (tmp_path / f"{n}.png").write_bytes(encode_image(nets.picture(n)[:16, :16], "png"))
+    source = f'''layer {{ name: "data" type: "ImageData" top: "data" top: "label"
+        transform_param {{ scale: 0.01 }}
+        image_data_param {{ source: "{tmp_path}/list" batch_size: 2 }} }}'''
+    body = nets.CLASSIFIER.split("\n", 2)[2]
+    body = body.replace('"Softmax" bottom: "fc"', '"SoftmaxWithLoss" bottom: ["fc", "label"]')
+    command = ["test", *write_model(tmp_path, source + body), "--workers", 0, "--json", "--engine"]
+    by_torch = darkroast(*command, "torch").json()
+    assert not onnx_runs
+    assert darkroast(*command, "onnx").json() == pytest.approx(by_torch, rel=1e-5)
+    assert len(onnx_runs) == 4  # the check, and three batches

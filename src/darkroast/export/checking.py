@@ -1,7 +1,7 @@
-"""Hold an exported file against the network that it was made from."""
+"""Hold an export against the network that it was made from."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from darkroast import rng
 from darkroast.errors import DarkroastError
-from darkroast.export.lowering import Freedom, lower
+from darkroast.export.graph import Graph
+from darkroast.export.lowering import Freedom
 from darkroast.export.parts import rewired
 from darkroast.export.rules import decides
 from darkroast.export.runtime import Session, require_agreement
 from darkroast.export.writing import onnx_bytes
+from darkroast.graph.devices import faithful_arithmetic
 from darkroast.graph.layer import Shape
 from darkroast.graph.network import Network
 
@@ -30,27 +32,33 @@ class Checker:
     So that layer's inputs are compared first, and torch then goes on from ONNX Runtime's.
     """
 
-    def __init__(self, network: Network, model: bytes, freedom: Freedom, *, fp16: bool) -> None:
-        self._network, self._session = network, Session(model)
+    def __init__(self, network: Network, session: Session, lower: Callable[[Network], Graph]) -> None:
+        """`lower` makes a graph in the way that the session's was made."""
+        self._network, self._session = network, session
         deciding = [node for node in network.nodes if decides(node.layer)]
         inner = [x for node in deciding for x in node.inputs if x not in network.inputs]
         self._inner = None
         if inner:
             outputs = list(dict.fromkeys([*inner, *network.outputs]))
             opened = rewired(network, network.nodes, network.inputs, outputs)
-            self._inner = Session(onnx_bytes(lower(opened, freedom, fp16=fp16)[0]))
+            self._inner = Session(onnx_bytes(lower(opened)))
 
     @torch.no_grad()
     def largest_difference(self, feed: Feed, tolerance: float) -> float:
+        with faithful_arithmetic(self._network.device):
+            return self._compare(feed, tolerance)
+
+    def _compare(self, feed: Feed, tolerance: float) -> float:
         network, differences = self._network, []
+        like: dict[str, Any] = {"device": network.device, "dtype": network.dtype}
         theirs = self._inner(feed) if self._inner else {}
-        blobs = {name: torch.tensor(array) for name, array in feed.items()}
+        blobs = {name: torch.tensor(array, **like) for name, array in feed.items()}
         last_readers = {name: node for node in network.nodes for name in node.inputs}
         for node in network.nodes:
             for name in node.inputs if decides(node.layer) else ():
                 if name in theirs:
                     differences.append(require_agreement(theirs, {name: blobs[name]}, tolerance))
-                    blobs[name] = torch.from_numpy(theirs[name])
+                    blobs[name] = torch.tensor(theirs[name], **like)
             # On a copy, so that a recurrent layer starts afresh, as the file does.
             made = copy.copy(node.layer)(*(blobs[name] for name in node.inputs))
             blobs.update(zip(node.outputs, [made] if torch.is_tensor(made) else made, strict=False))

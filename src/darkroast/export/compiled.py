@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,13 @@ from torch import Tensor
 
 from darkroast.errors import ExportError, import_extra
 from darkroast.export import cache
+from darkroast.export.checking import Checker
 from darkroast.export.graph import Graph
 from darkroast.export.lowering import Freedom, Refused, lower
 from darkroast.export.parts import divide, unique_blobs
-from darkroast.export.rules import decides, rule_for
-from darkroast.export.runtime import Session, require_agreement
+from darkroast.export.rules import needs_torch
+from darkroast.export.runtime import TOLERANCE, Session
+from darkroast.export.tuning import tune
 from darkroast.export.writing import onnx_bytes
 from darkroast.graph.layer import Node, Shape
 from darkroast.graph.network import Network
@@ -26,7 +29,7 @@ Feed = Mapping[str, NDArray[Any]]
 
 class Compiled:
     def __init__(
-        self, network: Network, feed: Feed, outputs: Sequence[str], wanted: Freedom
+        self, network: Network, feed: Feed, outputs: Sequence[str], wanted: Freedom, *, threaded: bool
     ) -> None:
         """A graph that is not in the cache is first checked against torch, on `feed`."""
         shapes = {name: array.shape for name, array in feed.items()}
@@ -35,9 +38,10 @@ class Compiled:
         head, tail, graph = _lower_most(whole, wanted)
         self._tail = TorchEngine(tail) if tail.nodes or set(results) & set(feed) else None
         self._axes = {name: graph.axis_names[name] for name in graph.inputs}
-        self._session = _checked_session(graph, head, feed)
+        self._session = _checked_session(graph, head, feed, wanted, threaded)
         self._layers = torch.nn.ModuleList(node.layer for node in head.nodes)
-        self._weights = [*self._layers.parameters(), *self._layers.buffers()]
+        tensors = [*self._layers.parameters(), *self._layers.buffers()]
+        self._weights = [tensor for tensor in tensors if not tensor.is_inference()]
         self._versions, self._checksum = self._versions_now(), self._checksum_now()
 
     def is_stale(self, *, thorough: bool) -> bool:
@@ -47,7 +51,7 @@ class Compiled:
         return self._versions != self._versions_now()
 
     def _versions_now(self) -> list[int]:
-        return [0 if tensor.is_inference() else tensor._version for tensor in self._weights]
+        return [tensor._version for tensor in self._weights]
 
     def _checksum_now(self) -> int:
         checksum = 0
@@ -77,7 +81,7 @@ def _lower_most(whole: Network, wanted: Freedom) -> tuple[Network, Network, Grap
     refused: set[Node] = set()
 
     def stays(node: Node) -> bool:
-        return rule_for(node.layer) is None or decides(node.layer) or node in refused
+        return needs_torch(node.layer) or node in refused
 
     while True:
         head, tail = divide(whole, stays)
@@ -85,18 +89,24 @@ def _lower_most(whole: Network, wanted: Freedom) -> tuple[Network, Network, Grap
             first = tail.nodes[0]
             raise ExportError(f"its first layer, '{first.name}' ({first.kind}), needs torch")
         try:
-            return head, tail, lower(head, wanted)[0]
+            return head, tail, _tuned_graph(head, wanted)
         except Refused as refusal:
             refused.add(refusal.node)
 
 
-def _checked_session(graph: Graph, head: Network, feed: Feed) -> Session:
+def _tuned_graph(network: Network, wanted: Freedom) -> Graph:
+    graph = lower(network, wanted)[0]
+    tune(graph)
+    return graph
+
+
+def _checked_session(graph: Graph, head: Network, feed: Feed, wanted: Freedom, threaded: bool) -> Session:
     version = import_extra("onnxruntime", "onnx", "the fast engine").__version__
     key = hashlib.sha256(f"{graph.digest()} {version}".encode()).hexdigest()
     if (model := cache.fetch(key)) is not None:
-        return Session(model)
+        return Session(model, threaded=threaded)
     model = onnx_bytes(graph)
-    session = Session(model)
-    require_agreement(session(feed), TorchEngine(head)(feed, None))
+    session = Session(model, threaded=threaded)
+    Checker(head, session, partial(_tuned_graph, wanted=wanted)).largest_difference(feed, TOLERANCE)
     cache.store(key, model)
     return session

@@ -23,7 +23,8 @@ ENGINES = ("auto", "torch", "onnx")
 
 # Rough seconds. `auto` counts the work instead of timing it, so that a job repeats its results.
 _SAVED_PER_LAYER, _SAVED_PER_FLOP = 1e-4, 1e-11
-_EXPORT_COSTS, _EXPORT_COSTS_PER_WEIGHT = 0.15, 3e-8
+_EXPORT_COSTS, _EXPORT_COSTS_PER_WEIGHT = 0.15, 6e-8
+_FLOPS_WORTH_THREADS = 2e7  # less is done before a second thread has woken
 _MOST_GRAPHS = 8
 _MOST_CALLS_REMEMBERED = 256
 
@@ -54,9 +55,9 @@ class FastEngine:
         self._torch = TorchEngine(network)
         self._lock = threading.Lock()
         self._failed = False
-        self._graphs: list[tuple[Purpose, Compiled]] = []
+        self._graphs: list[tuple[tuple[Purpose, bool], Compiled]] = []
         self._known: dict[Call, Compiled] = {}
-        self._savings: dict[Call, float] = {}
+        self._work: dict[Call, tuple[int, int]] = {}  # layers, and their operations
         self._forgone = 0.0  # seconds that ONNX Runtime would have saved since the last export
 
     def refresh(self) -> None:
@@ -99,34 +100,32 @@ class FastEngine:
             return self._known.get(call) or self._prepare(call, feed)
 
     def _prepare(self, call: Call, feed: Feed) -> Compiled | None:
-        purpose, shapes = call[0], dict(zip(feed, call[1], strict=True))
-        if len(self._savings) > _MOST_CALLS_REMEMBERED:
-            self._known, self._savings = {}, {}
-        if call not in self._savings:
-            self._savings[call] = self._saving(shapes, purpose[1])
-        earlier = [graph for own, graph in self._graphs if own == purpose]
+        (fed, outputs), shapes = call[0], dict(zip(feed, call[1], strict=True))
+        if len(self._work) > _MOST_CALLS_REMEMBERED:
+            self._known, self._work = {}, {}
+        if call not in self._work:
+            # This also refuses shapes that do not fit, which ONNX might broadcast.
+            walk = self._network.pruned(fed, outputs).walk_shapes(shapes)
+            flops = [node.layer.flops(read) for node, read, _ in walk]
+            self._work[call] = len(flops), sum(flops)
+        layers, total = self._work[call]
+        if not layers:
+            return None
+        threaded = total > _FLOPS_WORTH_THREADS
+        earlier = [graph for own, graph in self._graphs if own == (call[0], threaded)]
         compiled = next((graph for graph in earlier if graph.accepts(shapes)), None)
         if compiled is None:
-            if not self._savings[call]:  # no layer is needed
-                return None
-            self._forgone += self._savings[call]
+            self._forgone += _SAVED_PER_LAYER * layers + _SAVED_PER_FLOP * total
             at_once = self._required or (self._eager and len(self._graphs) < _MOST_GRAPHS)
             if not at_once and self._forgone < self._export_cost:
                 return None
             # A fixed size runs faster, so the size is set free only once it has changed.
-            compiled = Compiled(self._network, feed, purpose[1], Freedom(size=bool(earlier)))
-            self._graphs = [*self._graphs, (purpose, compiled)][-_MOST_GRAPHS:]
+            freedom = Freedom(size=bool(earlier))
+            compiled = Compiled(self._network, feed, outputs, freedom, threaded=threaded)
+            self._graphs = [*self._graphs, ((call[0], threaded), compiled)][-_MOST_GRAPHS:]
             self._known, self._forgone = {}, 0.0
         self._known[call] = compiled
         return compiled
-
-    def _saving(self, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> float:
-        """This also refuses shapes that do not fit, which ONNX might broadcast."""
-        part = self._network.pruned(list(shapes), outputs)
-        return sum(
-            _SAVED_PER_LAYER + _SAVED_PER_FLOP * node.layer.flops(read)
-            for node, read, _ in part.walk_shapes(shapes)
-        )
 
     @cached_property
     def _export_cost(self) -> float:

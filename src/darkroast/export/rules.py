@@ -9,15 +9,17 @@ from darkroast.export.graph import Value
 from darkroast.graph.layer import Layer
 
 Emit = TypeVar("Emit", bound=Callable[..., Value | Sequence[Value]])
+Condition = bool | Callable[[Any], bool]  # of a layer
 
 
 @dataclass(frozen=True)
 class Rule:
     emit: Callable[..., Value | Sequence[Value]]  # takes the layer, then its inputs
     precise: bool = False  # stays float32 in an FP16 export
-    # Whether its result jumps when a close call goes the other way, as with ArgMax and NMS, or it
-    # keeps a state. Such a layer is checked apart, and the fast engine leaves it to torch.
-    decides: bool | Callable[[Any], bool] = False
+    # Whether its result jumps when a close call goes the other way, as with ArgMax and NMS.
+    decides: Condition = False
+    # Whether a pass changes something for the next. The fast engine leaves such a layer to torch.
+    keeps_state: Condition = False
     counts: int | None = None  # the axis of its outputs whose length depends on the data
 
 
@@ -31,15 +33,15 @@ _RULES: dict[type[Layer], Rule] = {}
 def exports(
     *classes: type[Layer],
     precise: bool = False,
-    decides: bool | Callable[[Any], bool] = False,
+    decides: Condition = False,
+    keeps_state: Condition = False,
     counts: int | None = None,
 ) -> Callable[[Emit], Emit]:
     """Register a rule. A subclass may compute anything, so it does not inherit one."""
 
     def add(emit: Emit) -> Emit:
-        _RULES.update(
-            dict.fromkeys(classes, Rule(emit, precise or decides is True, decides, counts))
-        )
+        rule = Rule(emit, precise or decides is True, decides, keeps_state, counts)
+        _RULES.update(dict.fromkeys(classes, rule))
         return emit
 
     return add
@@ -56,4 +58,13 @@ def rule_for(layer: Layer) -> Rule | None:
 
 def decides(layer: Layer) -> bool:
     rule = rule_for(layer)
-    return rule is not None and (rule.decides(layer) if callable(rule.decides) else rule.decides)
+    return rule is not None and _holds(rule.decides, layer)
+
+
+def needs_torch(layer: Layer) -> bool:
+    rule = rule_for(layer)
+    return rule is None or _holds(rule.keeps_state, layer)
+
+
+def _holds(condition: Condition, layer: Layer) -> bool:
+    return condition(layer) if callable(condition) else condition

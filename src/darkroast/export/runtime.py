@@ -18,11 +18,11 @@ _FATAL_ONLY = 4  # a failure comes back as an exception, so the log would say it
 class Session:
     """Runs on the CPU, with as many threads as torch has. Several threads may call it at once."""
 
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, *, threaded: bool = True) -> None:
         runtime = import_extra("onnxruntime", "onnx", "running ONNX")
         options = runtime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = torch.get_num_threads()
+        options.intra_op_num_threads = torch.get_num_threads() if threaded else 1
         # Between runs, the cores are wanted for decoding pictures.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:

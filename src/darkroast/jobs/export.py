@@ -16,7 +16,7 @@ from darkroast.export.detectors import with_ending
 from darkroast.export.graph import Graph
 from darkroast.export.lowering import Freedom, lower
 from darkroast.export.parts import rewired, unique_blobs
-from darkroast.export.runtime import TOLERANCE
+from darkroast.export.runtime import TOLERANCE, Session
 from darkroast.export.writing import onnx_bytes
 from darkroast.files import StrPath
 from darkroast.formats.images import read_image
@@ -77,7 +77,7 @@ def export_onnx(
 
     tolerance, tried = FP16_TOLERANCE if fp16 else TOLERANCE, list(shapes_to_try(network, freedom))
     try:
-        check = Checker(network, data, freedom, fp16=fp16)
+        check = Checker(network, Session(data), lambda net: lower(net, freedom, fp16=fp16)[0])
         difference = max(check.largest_difference(made_up_feed(x, known), tolerance) for x in tried)
     except ExportError as error:
         fix = (

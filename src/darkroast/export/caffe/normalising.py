@@ -30,7 +30,7 @@ def _standardised(x: Value, eps: float) -> Value:
     return ((x.cast(np.float32) - mean) / (variance + eps).op("Sqrt")).float()
 
 
-@exports(BatchNorm, decides=_measures)
+@exports(BatchNorm, keeps_state=_measures)
 def batch_norm(layer: BatchNorm, x: Value) -> Value:
     if layer.uses_batch_statistics:
         return _standardised(x, layer.eps)
@@ -40,7 +40,7 @@ def batch_norm(layer: BatchNorm, x: Value) -> Value:
     return x.affine(scale, shift) if len(x.shape) > 1 else x * scale + shift
 
 
-@exports(NVCaffeBatchNorm, PSPNetBN, decides=_measures)
+@exports(NVCaffeBatchNorm, PSPNetBN, keeps_state=_measures)
 def batch_norm_with_scale(layer: NVCaffeBatchNorm | PSPNetBN, x: Value) -> Value:
     scale, bias = layer.scale.flatten(), layer.bias.flatten()
     if layer.uses_batch_statistics:

@@ -5,7 +5,7 @@ from darkroast.export.graph import Value
 from darkroast.export.rules import exports
 
 
-@exports(RNN, LSTM, decides=True)
+@exports(RNN, LSTM, precise=True, keeps_state=True)
 def recurrent(layer: RNN | LSTM, x: Value, cont: Value, *others: Value) -> list[Value]:
     inputs = x.reshape(0, 0, -1).op("MatMul", layer.input_weight.t()) + layer.bias
     if layer.has_static:
