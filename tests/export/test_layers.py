@@ -62,7 +62,9 @@ def test_agrees_at_fixed_and_free_shapes(name):
         except DefinitionError:
             continue
         other = {name: generator.choice(feed[name].ravel(), shapes[name]) for name in feed}
-        if any(decides(node.layer) or needs_torch(node.layer) for node in network.nodes):  # its inputs have a meaning
+        if any(
+            decides(node.layer) or needs_torch(node.layer) for node in network.nodes
+        ):  # its inputs have a meaning
             other = {name: np.resize(feed[name], shapes[name]) for name in feed}
         require_agreement(session(other), TorchEngine(network)(other, None), 1e-5)
 

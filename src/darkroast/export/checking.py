@@ -32,7 +32,9 @@ class Checker:
     So that layer's inputs are compared first, and torch then goes on from ONNX Runtime's.
     """
 
-    def __init__(self, network: Network, session: Session, lower: Callable[[Network], Graph]) -> None:
+    def __init__(
+        self, network: Network, session: Session, lower: Callable[[Network], Graph]
+    ) -> None:
         """`lower` makes a graph in the way that the session's was made."""
         self._network, self._session = network, session
         deciding = [node for node in network.nodes if decides(node.layer)]

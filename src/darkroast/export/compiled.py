@@ -29,7 +29,13 @@ Feed = Mapping[str, NDArray[Any]]
 
 class Compiled:
     def __init__(
-        self, network: Network, feed: Feed, outputs: Sequence[str], wanted: Freedom, *, threaded: bool
+        self,
+        network: Network,
+        feed: Feed,
+        outputs: Sequence[str],
+        wanted: Freedom,
+        *,
+        threaded: bool,
     ) -> None:
         """A graph that is not in the cache is first checked against torch, on `feed`."""
         shapes = {name: array.shape for name, array in feed.items()}
@@ -100,7 +106,9 @@ def _tuned_graph(network: Network, wanted: Freedom) -> Graph:
     return graph
 
 
-def _checked_session(graph: Graph, head: Network, feed: Feed, wanted: Freedom, threaded: bool) -> Session:
+def _checked_session(
+    graph: Graph, head: Network, feed: Feed, wanted: Freedom, threaded: bool
+) -> Session:
     version = import_extra("onnxruntime", "onnx", "the fast engine").__version__
     key = hashlib.sha256(f"{graph.digest()} {version}".encode()).hexdigest()
     if (model := cache.fetch(key)) is not None:

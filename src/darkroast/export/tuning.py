@@ -102,7 +102,9 @@ def _reach(first: Operation, readers: Readers) -> tuple[list[Operation], list[Va
             weights = _array(operation, 1).shape[:2] if operation.kind == "Conv" else None
             if _mixes_channels(operation):
                 operations.append(operation)
-            elif (weights == (channels, 1) and operation.attributes['group'] == channels) or (operation.kind in _BY_CHANNEL and len(operation.outputs) == 1):
+            elif (weights == (channels, 1) and operation.attributes["group"] == channels) or (
+                operation.kind in _BY_CHANNEL and len(operation.outputs) == 1
+            ):
                 operations.append(operation)
                 values += operation.outputs
     return operations, values
