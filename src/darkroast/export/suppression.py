@@ -38,6 +38,7 @@ def findings(select: Selection, boxes: Value, scores: Value, *, by_class: bool) 
 
     # A candidate's number is (image * classes + class) * count + box.
     shared = len(boxes.shape) == 3 and not select.across_classes
+    weights: tuple[int | Value, ...]
     if shared:
         groups, weights = (boxes, scores), (count * classes, count, 1)
     else:

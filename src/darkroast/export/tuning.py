@@ -57,7 +57,7 @@ def _lrn(operation: Operation, x: Value) -> Value:
     band = (np.abs(channels - channels[:, None]) <= size // 2) * (alpha / size)
     base = (x * x).op("Conv", band[..., None, None], np.full(len(band), k), kernel_shape=(1, 1))
     if beta != 0.75:
-        return x / base**beta
+        return x / base ** float(beta)
     root = base.op("Sqrt")
     return x / (root * root.op("Sqrt"))
 

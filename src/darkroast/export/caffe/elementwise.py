@@ -22,19 +22,23 @@ exports(activations.TanH)(lambda layer, x: x.op("Tanh"))
 exports(activations.Threshold, decides=True)(lambda layer, x: (x > layer.threshold).float())
 
 
+def _affine(layer: activations.Power | activations.Exp | activations.Log, x: Value) -> Value:
+    return x * float(layer.scale) + float(layer.shift)
+
+
 @exports(activations.Power)
 def power(layer: activations.Power, x: Value) -> Value:
-    return (x * layer.scale + layer.shift) ** layer.power
+    return _affine(layer, x) ** float(layer.power)
 
 
 @exports(activations.Exp, precise=True)
 def exp(layer: activations.Exp, x: Value) -> Value:
-    return (x * layer.scale + layer.shift).op("Exp")
+    return _affine(layer, x).op("Exp")
 
 
 @exports(activations.Log, precise=True)
 def log(layer: activations.Log, x: Value) -> Value:
-    return (x * layer.scale + layer.shift).op("Log") / layer.divisor
+    return _affine(layer, x).op("Log") / layer.divisor
 
 
 @exports(ReLU6)
@@ -65,7 +69,7 @@ def eltwise(layer: Eltwise, *bottoms: Value) -> Value:
         return reduce(lambda a, b: a.op("Max", b), bottoms)
     if layer.operation == "PROD":
         return reduce(mul, bottoms)
-    return reduce(add, (x * c for x, c in zip(bottoms, layer.coefficients, strict=True)))
+    return reduce(add, map(Value.__mul__, bottoms, layer.coefficients))
 
 
 @exports(Axpy)

@@ -80,7 +80,7 @@ def bias(layer: Bias, x: Value, given: Value | None = None) -> Value:
 
 @exports(Normalize, precise=True)
 def normalize(layer: Normalize, x: Value) -> Value:
-    unit = x * (1 / ((x * x).reduce("Sum", *layer.axes) + layer.eps).op("Sqrt"))
+    unit = x * (1 / ((x * x).reduce("Sum", *layer.axes) + float(layer.eps)).op("Sqrt"))
     scale = layer.scale.expand(x.fixed(1))
     return unit.affine(scale, torch.zeros_like(scale))
 
@@ -93,13 +93,14 @@ def mvn(layer: MVN, x: Value) -> Value:
     centred = x - x.reduce("Mean", *axes)
     if not layer.divides:
         return centred
-    return centred / ((centred * centred).reduce("Mean", *axes).op("Sqrt") + layer.eps)
+    return centred / ((centred * centred).reduce("Mean", *axes).op("Sqrt") + float(layer.eps))
 
 
 @exports(Reduction, precise=True)
 def reduction(layer: Reduction, x: Value) -> Value:
     how = {"SUM": "Sum", "ASUM": "L1", "SUMSQ": "SumSquare", "MEAN": "Mean"}[layer.operation]
-    return x.reduce(how, *range(layer.first_axis, len(x.shape)), keep=False) * layer.coefficient
+    reduced = x.reduce(how, *range(layer.first_axis, len(x.shape)), keep=False)
+    return reduced * float(layer.coefficient)
 
 
 @exports(ArgMax, decides=True)
@@ -122,7 +123,7 @@ def lrn(layer: LRN, x: Value) -> Value:
         return x.op("LRN", size=size, alpha=layer.alpha, beta=layer.beta, bias=layer.k)
     window = {"kernel_shape": (size, size), "pads": (size // 2,) * 4}
     mean_square = (x * x).op("AveragePool", count_include_pad=1, **window)
-    return x * (mean_square * layer.alpha + 1) ** -layer.beta
+    return x * (mean_square * float(layer.alpha) + 1) ** -float(layer.beta)
 
 
 @exports(Softmax, precise=True)

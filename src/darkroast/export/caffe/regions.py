@@ -58,7 +58,7 @@ def position_sensitive_pooling(layer: PSROIPooling, x: Value, rois: Value) -> Va
         marks = np.arange(bins + 1).reshape(-1, 1, 1) * step + start
         pixels = x.positions(axis).reshape(-1, 1)
         begun = 1 - (pixels < marks.slice(0, 0, -1).op("Floor")).float()
-        inside = begun * (pixels < marks.slice(0, 1).op("Ceil")).float()
+        inside: Value = begun * (pixels < marks.slice(0, 1).op("Ceil")).float()
         return inside / inside.reduce("Sum", 1).op("Max", 1.0)
 
     own = x.positions(0).reshape(-1, 1, 1).op("Equal", rois.take(0, 1).op("Floor"), dtype=bool)

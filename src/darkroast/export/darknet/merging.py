@@ -28,7 +28,7 @@ def product(layer: SpatialAttention | ScaleChannels, factor: Value, source: Valu
 def shortcut(layer: Shortcut, x: Value, *sources: Value) -> Value:
     parts = [_placed(layer, source, x) for source in sources]
     if layer.alpha != 1:
-        ones = x.like(np.ones((1, *sources[0].shape[1:2], 1, 1))).expand(*sources[0].sizes())
+        ones = x.like(np.ones((1, sources[0].fixed(1), 1, 1))).expand(*sources[0].sizes())
         ones.shape = sources[0].shape
         x = x * (1 + (layer.alpha - 1) * _placed(layer, ones, x))
     if layer.shares is not None:
