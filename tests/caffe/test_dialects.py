@@ -195,6 +195,12 @@ def test_sizes_without_data_are_the_prototxts_or_marked_as_assumed(written):
     assert without_data(written(LOST % "")).assumed == {"data"}
 
 
+def test_a_data_layer_refuses_a_forks_transform(written):
+    ((line, text),) = problems(without_data, written(LOST % "resize_param { height: 4 width: 4 }"))
+    assert line == 3
+    assert "cannot honour transform_param.resize_param, a field of the SSD," in text
+
+
 def test_only_errors_that_no_guess_causes_are_raised_without_data(written):
     reshape = (
         'layer { type: "Reshape" bottom: "data" top: "r" reshape_param { shape { dim: 34 } } }'

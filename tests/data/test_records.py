@@ -160,7 +160,6 @@ def test_two_layers_that_shuffle_one_list_draw_apart(opened, tmp_path):
         ("", "mean_value: [1, 2]", "2 mean values"),
         ("", 'mean_value: 1 mean_file: "mean"', "both mean_file and mean_value"),
         ("", "crop_size: 11", "smaller than the crop of 11x11"),
-        ("", "resize_param { height: 4 }", "cannot honour resize_param"),
         ("batch_size: 0", "", "batch_size"),
         ('source: "dbb"', "", "layer 'input'.*'dbb' does not exist.*\n.*did you mean"),
     ],

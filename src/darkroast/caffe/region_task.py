@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import prod
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -85,7 +86,8 @@ class RegionTask(BoxTask):
         if not deltas:
             scores = F.pad(scores, (1, 0))
         else:
-            boxes = apply_deltas(boxes[:, None], deltas[0].unflatten(1, (-1, 4)), plus_one=True)
+            by_class = torch.unflatten(deltas[0], 1, (-1, 4))
+            boxes = apply_deltas(boxes[:, None], by_class, plus_one=True)
             boxes = boxes if boxes.shape[1] == scores.shape[1] else boxes[:, 1]
         boxes = clip(boxes, *sizes[0], plus_one=True)
         # From whole pixels to the edges between them, for which NMS needs no extra pixel.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -140,7 +141,7 @@ class Accuracy(LabelledLayer):
     """
 
     top_counts = (1, 2)
-    examples = (
+    examples: ClassVar[Sequence[Example]] = (
         Example("", [Values((12, 3), differentiable=False), labels((12,), 3)]),
         Example(
             "accuracy_param { top_k: 2 ignore_label: 1 }",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -43,4 +44,4 @@ class LRN(CaffeLayer):
         if self.across:
             return local_response_norm(x, self.size, self.alpha / self.size, self.beta, self.k)
         mean_square = F.avg_pool2d(x.square(), self.size, stride=1, padding=self.size // 2)
-        return x * (mean_square * self.alpha).add(1).pow(-self.beta)
+        return x * torch.pow(mean_square * self.alpha + 1, -self.beta)

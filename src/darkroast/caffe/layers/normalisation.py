@@ -24,7 +24,8 @@ class MVN(CaffeLayer):
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
         settings = message.mvn_param
         self.first_axis = 1 if settings.across_channels else 2
-        self.divides, self.eps = settings.normalize_variance, settings.eps
+        self.divides = settings.normalize_variance
+        self.eps: float = settings.eps
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
         return [(*shapes[0], *[1] * (4 - len(shapes[0])))]
@@ -53,7 +54,7 @@ class Normalize(CaffeLayer):
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
         settings, channels = message.norm_param, shapes[0][self.axis(1, shapes[0])]
-        self.eps = settings.eps
+        self.eps: float = settings.eps
         self.axes = list(range(1, len(shapes[0]))) if settings.across_spatial else [1]
         filler = settings.scale_filler if settings.HasField("scale_filler") else fillers.constant(1)
         self.add_blob("scale", () if settings.channel_shared else (channels,), filler)

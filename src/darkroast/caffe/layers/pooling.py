@@ -129,8 +129,8 @@ class Pooling(CaffeLayer):
     def _pool_with_mask(self, x: Tensor) -> tuple[Tensor, Tensor]:
         if self.is_global or self._torch_agrees:
             kernel = list(x.shape[2:] if self.is_global else self.kernel)
-            settings = (kernel, list(self.stride), list(self.pad), 1, self.rounds_up)
-            y, places = F.max_pool2d_with_indices(x, *settings)
+            window = (kernel, self.stride, self.pad)
+            y, places = F.max_pool2d_with_indices(x, *window, ceil_mode=self.rounds_up)
         else:
             padded = self._padded(x, _LOWEST)
             y, places = F.max_pool2d_with_indices(padded, self.kernel, self.stride)

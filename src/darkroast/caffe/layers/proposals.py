@@ -91,7 +91,7 @@ class Proposal(CaffeLayer):
                 needs, shapes, "make the scales and ratios agree with the convolutions"
             )
         most = batch * min(filter(None, (*self.counts, anchors * prod(cells))))
-        return [(most, 5), (most, 1)][: len(self.spec.message.top)]
+        return [(most, width) for width in (5, 1)[: len(self.spec.message.top)]]
 
     @torch.no_grad()
     def forward(self, scores: Tensor, deltas: Tensor, info: Tensor) -> list[Tensor]:
@@ -161,7 +161,7 @@ class BoxOutput(CaffeLayer):
         cells = sum(prod(shape[2:]) for shape in shapes)
         limits = (cells, self.settings.max_nms_num, self.settings.max_post_nms_num)
         most = shapes[0][0] * min(filter(None, limits))
-        return [(most, 5, 1, 1), (most, 6, 1, 1)][: len(self.spec.message.top)]
+        return [(most, width, 1, 1) for width in (5, 6)[: len(self.spec.message.top)]]
 
     @torch.no_grad()
     def forward(self, *bottoms: Tensor) -> list[Tensor]:

@@ -70,7 +70,8 @@ class Reduction(CaffeLayer):
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
         settings = message.reduction_param
-        self.operation, self.coefficient = schema.enum_name(settings, "operation"), settings.coeff
+        self.operation = schema.enum_name(settings, "operation")
+        self.coefficient: float = settings.coeff
         self.first_axis = self.axis(settings.axis, shapes[0])
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:

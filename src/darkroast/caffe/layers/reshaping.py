@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+import torch
 from torch import Tensor
 
 from darkroast.caffe.layer import LAYERS, CaffeLayer, Example
@@ -146,7 +147,7 @@ class ShuffleChannel(CaffeLayer):
             raise self.misfit(needs, shapes, "choose a group that divides them")
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (self.group, -1)).transpose(1, 2).flatten(1, 2)
+        return torch.unflatten(x, 1, (self.group, -1)).transpose(1, 2).flatten(1, 2)
 
 
 @LAYERS.register("Reorg")

@@ -114,4 +114,4 @@ class Upsample(CaffeLayer):
                 "upsample_param",
                 fix="use the declared input size, or set upsample_h and upsample_w to match",
             ) from None
-        return spread.unflatten(2, (height, width))
+        return torch.unflatten(spread, 2, (height, width))

@@ -49,7 +49,7 @@ class _YoloOutput(DetectionLayer):
     def decode(self, *bottoms: Tensor) -> tuple[Tensor, Tensor]:
         boxes, scores = [], []
         for x, anchors in zip(bottoms, self.anchors, strict=True):
-            values = x.unflatten(1, (len(anchors), 5 + self.classes)).permute(0, 3, 4, 1, 2)
+            values = torch.unflatten(x, 1, (len(anchors), -1)).permute(0, 3, 4, 1, 2)
             rows, columns = x.shape[2:]
             across, down, wide, high = values[..., :4].unbind(-1)
             widths, heights = x.new_tensor(anchors).unbind(1)

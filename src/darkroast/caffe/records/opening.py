@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from darkroast import files
-from darkroast.caffe.records import transform as transforms
 from darkroast.caffe.records.datums import DatumRecords
 from darkroast.caffe.records.sources import DatabaseSource, DatumSource, ListSource, Shape, survey
 from darkroast.caffe.records.transform import Transform
@@ -14,15 +13,6 @@ from darkroast.formats.caffe.datum import spell_shape
 from darkroast.formats.caffe.image_list import read_image_list
 
 _OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
-_HONOURED = transforms.FIELDS | {
-    *("source", "batch_size", "rand_skip", "shuffle", "force_encoded_color"),
-    *("root_folder", "new_height", "new_width", "is_color"),
-}
-# They choose how records are fetched, not what they hold. The folder itself tells the backend.
-_WITHOUT_EFFECT = {
-    *("backend", "prefetch", "threads", "parser_threads", "cache", "precache"),
-    *("use_gpu_transform", "random_seed", "display"),
-}
 
 
 @dataclass(frozen=True)
@@ -73,17 +63,6 @@ def open_records(
 
 
 def _check_settings(layer: Any, settings: Any, place: _Place) -> None:
-    unsupported = [
-        field.name
-        for block in (settings, layer.transform_param)
-        for field, value in block.ListFields()
-        if field.name not in _HONOURED | _WITHOUT_EFFECT and value != field.default_value
-    ]
-    if unsupported:
-        raise place.mistake(
-            f"a {layer.type} layer cannot honour {', '.join(unsupported)}",
-            "remove the setting, and prepare the images beforehand",
-        )
     if not 1 <= len(layer.top) <= 2:
         raise place.mistake(f"it has {len(layer.top)} tops", "give it one, or two with the label")
     if not settings.source:

@@ -123,6 +123,6 @@ def write_state(
     stream: BinaryIO, iteration: int, learned_net: str, history: Sequence[Blob], step: int
 ) -> None:
     with _written_to(stream) as file:
-        file["iter"], file["current_step"] = np.int32([iteration]), np.int32([step])
+        file["iter"], file["current_step"] = np.array([[iteration], [step]], np.int32)
         file["learned_net"] = np.array(name := os.fsencode(learned_net), f"S{len(name) + 1}")
         _put_blobs(file.create_group("history"), history)
