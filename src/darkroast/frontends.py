@@ -31,7 +31,7 @@ class Frontend(Protocol):
     ) -> Evaluation: ...
 
     def timing_pass(
-        self, definition: Path, device: torch.device
+        self, definition: Path, device: torch.device, *, allow_python: bool = False
     ) -> tuple[Network, dict[str, Tensor]]: ...
 
 

@@ -64,6 +64,7 @@ def test_a_module_beside_the_prototxt_runs_at_any_size():
     given = np.ones((5, 2), np.float32)
     first = model.run(given)["mine"]
     model.run(given * 3)
+    assert commands.darkroast("time", "model/net.prototxt", "--allow-python").status == 0
     assert first.tolist() == [[2, 2]] * 5
     assert given.tolist() == [[1, 1]] * 5
 

@@ -88,10 +88,15 @@ def evaluation(
 
 
 def timing_pass(
-    definition: Path, device: torch.device, options: BuildOptions | None = None
+    definition: Path,
+    device: torch.device,
+    options: BuildOptions | None = None,
+    *,
+    allow_python: bool = False,
 ) -> tuple[Network, dict[str, Tensor]]:
     """Pictures are random; any other input is zero, which is a valid label."""
-    net = build_to_run(read_net(definition), options or BuildOptions(training=True), None)
+    options = options or BuildOptions(training=True, allow_python=allow_python)
+    net = build_to_run(read_net(definition), options, None)
     fill_parameters(net.params, seed=0)
     generator = torch.Generator().manual_seed(0)
     feed = {

@@ -26,7 +26,8 @@ class TrainingLog:
             case Tested():
                 number = int(event.name.removeprefix("test") or 0)
                 log.testing(event.iteration, number)
-                log.outputs("Test", event.scores, self._recipe.test_nets[number].loss_weights)
+                numbers = {k: v for k, v in event.scores.items() if isinstance(v, float | list)}
+                log.outputs("Test", numbers, self._recipe.test_nets[number].loss_weights)
             case Saved():
                 for path in event.files:
                     log.snapshot(path)

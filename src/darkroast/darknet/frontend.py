@@ -64,7 +64,9 @@ def evaluation(
     return make_validation(sets, options.size, options.iterations, coco=True)
 
 
-def timing_pass(definition: Path, device: torch.device) -> tuple[Network, dict[str, Tensor]]:
+def timing_pass(
+    definition: Path, device: torch.device, *, allow_python: bool = False
+) -> tuple[Network, dict[str, Tensor]]:
     """Return the net in training mode, and one made-up mini-batch with its truths."""
     net = read_net(definition, training=True)
     net.initialise(seed=0)

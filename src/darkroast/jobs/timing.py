@@ -37,11 +37,18 @@ class Timing:
 
 
 def time_model(
-    definition: StrPath, *, iterations: int = 10, device: str | None = None, by_layer: bool = True
+    definition: StrPath,
+    *,
+    iterations: int = 10,
+    device: str | None = None,
+    by_layer: bool = True,
+    allow_python: bool = False,
 ) -> Timing:
     """Return medians over `iterations` passes in training mode, on made-up data."""
     frontend, path = frontend_for(definition)
-    network, feed = frontend.timing_pass(path, devices.choose_device(device))
+    network, feed = frontend.timing_pass(
+        path, devices.choose_device(device), allow_python=allow_python
+    )
     return time_network(network, feed, iterations=iterations, by_layer=by_layer)
 
 

@@ -4,7 +4,6 @@ import os
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -175,11 +174,12 @@ class Net:
                 blob.data_memory = source.data_memory
 
     def save(self, filename: StrPath) -> None:
-        with (
-            self.engine.weights_as_tensors() as built,
-            files.atomic_write(Path(filename)) as stream,
-        ):
+        with self.engine.weights_as_tensors() as built, files.atomic_write(filename) as stream:
             caffemodel_of(built).write(stream)
+
+    def save_hdf5(self, filename: StrPath) -> None:
+        with self.engine.weights_as_tensors() as built, files.atomic_write(filename) as stream:
+            caffemodel_of(built).write_hdf5(stream)
 
     def before_forward(self, run: Hook) -> None:
         self.engine.before_forward.append(run)

@@ -88,6 +88,10 @@ renamed = caffe.Net(write("renamed.prototxt", LAYERS.replace('name: "conv"', 'na
 bias = renamed.params["left"][1].data
 renamed.copy_from("net.caffemodel")
 show("loaded by name", [bias, renamed.params["c"][1].data])
+net.save_hdf5("net.h5")
+again = caffe.Net("net.prototxt", caffe.TEST)
+again.load_hdf5("net.h5")
+show("through HDF5", [blob.data for blob in again.params["right"]])
 
 plain = caffe.Net(
     write(

@@ -18,12 +18,15 @@ def time(
     iterations: Annotated[int, typer.Option(min=1, help="Passes to take the median of.")] = 10,
     layers: Annotated[bool, typer.Option(help="Time each layer alone too.")] = True,
     device: shared.DeviceOption = "auto",
+    allow_python: shared.AllowPythonOption = False,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Time a net's forward and backward passes."""
     from darkroast.jobs.timing import time_model
 
-    timing = time_model(model, iterations=iterations, device=device, by_layer=layers)
+    timing = time_model(
+        model, iterations=iterations, device=device, by_layer=layers, allow_python=allow_python
+    )
     if as_json:
         shared.print_json(asdict(timing))
         return
