@@ -59,7 +59,7 @@ def create(folder, mllib="caffe", input=(), model=(), **parameters):
 def order_of(service, data, **parameters):
     call = TrainCall.model_validate({"service": "x", "parameters": parameters})
     job = JobRecord(number=1, key="k", call=call, data=data, root_folder=None, target=None)
-    return Order(service, job, lambda _: None)
+    return Order(service, job)
 
 
 def train(order, plan, wanted=()):

@@ -26,7 +26,10 @@ class Order:
     """A job's call, with what it inherits from its service."""
 
     def __init__(
-        self, service: ServiceRecord, job: JobRecord, say: Callable[[str], None] = print
+        self,
+        service: ServiceRecord,
+        job: JobRecord,
+        say: Callable[[str], None] = lambda phase: None,
     ) -> None:
         own, call = service.call.parameters, job.call.parameters
         self.service, self.job, self.say = service, job, say
