@@ -1,5 +1,6 @@
 """The page, in headless Chromium."""
 
+import re
 import shutil
 from urllib.parse import quote
 
@@ -57,7 +58,9 @@ def test_a_job_is_started_watched_and_stopped(page, server, digits):
     page.get_by_role("button", name="Start").click()
 
     expect(page.locator("#loss polyline")).to_have_count(1)
-    expect(page.locator("#figures div", has_text="Time left")).to_contain_text("min")
+    expect(page.locator("#figures div", has_text="Time left")).to_contain_text(
+        re.compile(r"\d (h|min)")
+    )
     expect(page.locator("#samples")).to_contain_text(f"one/{MARKUP}.png")
     expect(page.locator("#samples li", has_text="stray.png")).to_contain_text("has no label")
     page.get_by_role("button", name="Stop job").click()
