@@ -12,7 +12,6 @@ Value = bool | int | float | str
 _TRUTHS = dict.fromkeys(("1", "t", "true", "y", "yes"), True) | dict.fromkeys(
     ("0", "f", "false", "n", "no"), False
 )
-HELP_FLAGS = frozenset({"-h", "-help", "--help", "-helpshort", "--helpshort"})
 
 
 @dataclass

@@ -7,8 +7,8 @@ from importlib import import_module
 import typer
 
 from darkroast.cli.restart import restarting_after_device_loss
-from darkroast.compat.flags import HELP_FLAGS
 
+_HELP_FLAGS = frozenset({"-h", "-help", "--help", "-helpshort", "--helpshort"})
 _AS_TYPED = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 # Each program's function in darkroast.compat, and its forms.
 _PROGRAMS = {
@@ -54,7 +54,7 @@ def _command(name: str) -> Callable[[typer.Context], None]:
 
     def run(context: typer.Context) -> None:
         words = context.args
-        if not words or not HELP_FLAGS.isdisjoint(words):
+        if not words or not _HELP_FLAGS.isdisjoint(words):
             usage = "\n".join(["Usage:", *(f"  darkroast {name} {form}" for form in forms)])
             typer.echo(usage, err=not words)
             raise typer.Exit(0 if words else 2)
