@@ -2,6 +2,7 @@
 
     python benchmarks/check_corpus.py FOLDER... [--caffe CAFFE_BIN]
 
+Each FOLDER holds one folder for each project, which its solvers' paths start from.
 With --caffe, the folder of a python that has pycaffe, real Caffe is given each net that `check`
 refuses. One that it builds is a false alarm.
 """
@@ -11,6 +12,7 @@ import os
 import resource
 import subprocess
 import time
+from contextlib import chdir
 from pathlib import Path
 
 from darkroast.check import caffe_checks, darknet_checks  # noqa: F401 (start-up is not timed)
@@ -31,9 +33,11 @@ def main() -> None:
     parser.add_argument("--caffe", type=Path)
     arguments = parser.parse_args()
     seconds, refused = {}, []
-    for path in sorted(x for folder in arguments.folders for x in folder.rglob("*") if x.is_file()):
+    projects = [x.absolute() for folder in arguments.folders for x in folder.iterdir()]
+    for project, path in sorted((x, y) for x in projects for y in x.rglob("*") if y.is_file()):
         began = time.process_time()
-        report = check(path, no_data=True, device="cpu")
+        with chdir(project):
+            report = check(path, no_data=True, device="cpu")
         seconds[path] = time.process_time() - began
         if not report.ok:
             refused.append(path)
@@ -43,7 +47,7 @@ def main() -> None:
     for path in sorted(seconds, key=seconds.__getitem__)[-3:]:
         print(f"{seconds[path]:.2f} s of CPU for {path}")
     if arguments.caffe:
-        nets = [path for path in refused if path.suffix != ".cfg"]
+        nets = [path for path in refused if path.suffix != ".cfg" and "solver" not in path.name]
         alarms = [net for net in nets if caffe_builds(net, arguments.caffe)]
         print(f"{len(alarms)} false alarms among {len(nets)} refusals", *alarms, sep="\n")
 

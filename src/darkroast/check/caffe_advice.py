@@ -20,23 +20,13 @@ _CLASS_COUNTS = ("multibox_loss_param", "detection_output_param", "detection_eva
 _SOURCES = ("data_param", "image_data_param", "hdf5_data_param")
 
 
-def compare_phases(nets: Sequence[Sequence[LayerSpec]]) -> None:
-    """Warn where the layers of a training net and of its test nets disagree."""
-    layers = [spec for net in nets for spec in net]
-    sources = [spec for spec in layers if _source_of(spec)]
+def compare_phases(layers: Sequence[LayerSpec]) -> None:
+    """Warn where the data layers of a training net and of its test nets disagree."""
+    sources = [spec for spec in layers if not spec.message.bottom and _source_of(spec)]
     for one, other in combinations(sources, 2):
         is_pair = one.options.training and not other.options.training
         if is_pair and one.message.top[:1] == other.message.top[:1]:
             _compare_sources(one, other)
-    counts = list(_class_counts(layers))
-    for spec, block, count in counts[1:]:
-        first, _, expected = counts[0]
-        if count != expected:
-            cause = f"has {count} classes, but '{first.name}' ({_place(first)}) has {expected}"
-            _warn(spec, cause, block, "num_classes", fix="give them all one num_classes")
-    for spec in layers:
-        own = spec.message.detection_output_param.num_classes
-        _check_label_map(spec, own or next((count for *_, count in counts), None))
 
 
 def _compare_sources(training: LayerSpec, test: LayerSpec) -> None:
@@ -65,30 +55,28 @@ def _source_of(spec: LayerSpec) -> str:
     return "".join(getattr(spec.message, block).source for block in _SOURCES)
 
 
+def class_count_errors(layers: Sequence[LayerSpec]) -> Iterator[DarkroastError]:
+    """For a detector that does not build: this is what makes its shapes misfit, most often."""
+    counts = list(_class_counts(layers))
+    for spec, block, count in counts:
+        first, _, expected = counts[0]
+        if count != expected:
+            other = f"layer '{first.name}' ({_place(first)})"
+            cause = f"has num_classes {count}, but {other} has {expected}"
+            yield spec.error(cause, block, "num_classes", fix="make them equal")
+        name = spec.message.detection_output_param.save_output_param.label_map_file
+        if is_label_map(path := files.resolve(name, spec.path)):
+            listed = len(read_label_map(path))
+            if listed != count:
+                cause = f"has num_classes {count}, but its label map {name} has {listed}"
+                yield spec.error(cause, block, "num_classes", fix=f"set num_classes to {listed}")
+
+
 def _class_counts(layers: Sequence[LayerSpec]) -> Iterator[tuple[LayerSpec, str, int]]:
     """RefineDet's first loss tells objects from background, so only each kind's last counts."""
     for block in _CLASS_COUNTS:
         for spec in [x for x in layers if getattr(x.message, block).num_classes][-1:]:
             yield spec, block, getattr(spec.message, block).num_classes
-
-
-def _check_label_map(spec: LayerSpec, classes: int | None) -> None:
-    message = spec.message
-    name = (
-        message.annotated_data_param.label_map_file
-        or message.detection_output_param.save_output_param.label_map_file
-    )
-    path = files.resolve(name, spec.path)
-    if spec.options.without_data or not (name and classes and path.is_file()):
-        return
-    try:
-        listed = len(read_label_map(path))
-    except DarkroastError as error:
-        notices.warn(error.cause, file=error.file, line=error.line, fix=error.fix)
-        return
-    if listed != classes:
-        cause = f"has {classes} classes, but its label map {name} has {listed}, with the background"
-        _warn(spec, cause, fix=f"set num_classes to {listed}, and size the conf layers to match")
 
 
 def warn_of_zero_weights(net: CaffeNet) -> None:

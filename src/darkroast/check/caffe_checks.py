@@ -10,6 +10,8 @@ import numpy as np
 from darkroast import files, notices
 from darkroast.caffe import solver as solvers
 from darkroast.caffe.definition import BuildOptions, LayerSpec, active_layers, read_net
+from darkroast.caffe.detectors.classes import agree_on_classes
+from darkroast.caffe.detectors.feeding import require_fitting_data
 from darkroast.caffe.evaluation import feeds_for
 from darkroast.caffe.layer import LAYERS
 from darkroast.caffe.layers.stored_data import StoredData
@@ -17,6 +19,7 @@ from darkroast.caffe.loading import adopt_batch_norm_dialect
 from darkroast.caffe.net import CaffeNet, UnknownSize, build_net
 from darkroast.caffe.recipe import CaffeRecipe, require_loss, starting_weights
 from darkroast.caffe.records import Records
+from darkroast.caffe.records.boxed import BoxRecords
 from darkroast.caffe.update_rules import RULES
 from darkroast.caffe.weights import borrow_weights, match_layers, report_matching, require_complete
 from darkroast.check import caffe_advice as advice
@@ -36,7 +39,7 @@ _SOLVER_FIELD = re.compile(
     r"""^[^#"'\n]*?\b(net|train_net|net_param|base_lr|lr_policy|max_iter)\s*[:{]""", re.MULTILINE
 )
 
-FOREIGN_OPTIONS = ("data", "clear")
+FOREIGN_OPTIONS = ("clear",)
 
 Choice = tuple[Document, BuildOptions]
 
@@ -52,7 +55,7 @@ def inspect(subject: Subject, options: CheckOptions, problems: Problems) -> None
 def review(recipe: CaffeRecipe, options: TrainOptions) -> Subject:
     solver = recipe.solver
     nets = [recipe.net, *recipe.test_nets]
-    advice.compare_phases([[layer.spec for layer in net.layers] for net in nets])
+    advice.compare_phases([layer.spec for net in nets for layer in net.layers])
     if not (options.weights or solver.weights or options.resume):
         advice.warn_of_zero_weights(recipe.net)
     return Subject(
@@ -135,10 +138,15 @@ class _Inspection:
     def _build_all(self, choices: Sequence[Choice]) -> list[CaffeNet]:
         nets = [net for choice in choices if (net := self._build(*choice))]
         with self._noting():
-            no_data = self._options.no_data
-            advice.compare_phases(
-                [active_layers(x, replace(y, without_data=no_data)) for x, y in choices]
-            )
+            layers = [spec for choice in choices for spec in active_layers(*choice)]
+            advice.compare_phases(layers)
+            if len(nets) < len(choices):
+                self._problems.add(*advice.class_count_errors(layers))
+            else:
+                agree_on_classes(nets)
+        with self._noting():
+            if nets and nets[0].network.training and self._opens_data(nets[0]):
+                require_fitting_data(nets[0], self._options.data)
         for net in nets[1:]:
             with self._noting():
                 if nets[0].network.training and not (net.assumed or nets[0].assumed):
@@ -147,7 +155,7 @@ class _Inspection:
 
     def _build(self, document: Document, state: BuildOptions) -> CaffeNet | None:
         """If the data cannot be opened, the layers after it are still checked without it."""
-        state = replace(state, allow_python=self._options.allow_python)
+        state = replace(state, allow_python=self._options.allow_python, data=self._options.data)
         if not self._options.no_data:
             with self._noting():
                 return build_net(document, state)
@@ -258,7 +266,9 @@ def _say_what_is_assumed(net: CaffeNet) -> None:
 def _data_sets(net: CaffeNet) -> Iterator[DataSet]:
     for feed in feeds_for(net, seed=0):
         data, classes = feed.dataset, []
-        if isinstance(data, Records):  # a limit on the first top is for a map of labels
+        if isinstance(data, BoxRecords):
+            classes = [data.classes] if data.classes else []
+        elif isinstance(data, Records):  # a limit on the first top is for a map of labels
             classes = [limit.classes for limit in data.label_limits if limit.top != data.tops[0]]
         yield DataSet(feed, net.network.training, min(classes, default=None))
 

@@ -17,7 +17,7 @@ VALUE_BYTES = 4
 
 @dataclass(frozen=True)
 class _Overhead:
-    """What a process takes beyond its tensors, as benchmarks/memory.py measures it."""
+    """What a process takes beyond its tensors. benchmarks/memory.py measures it."""
 
     at_start: int  # Python and torch, or a CUDA context
     in_use: int  # kernels and their workspace

@@ -1,19 +1,21 @@
 """The quick part of `check`, as `train` runs it. It refuses nothing that would have trained."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
+
+import torch
 
 from darkroast import files, notices
 from darkroast.check import room
 from darkroast.check.checking import checks_for, inspect_files
 from darkroast.check.subject import CheckOptions, Workload
-from darkroast.data.dataset import Feed
 from darkroast.errors import DarkroastError, DefinitionError, DeviceError, ManyErrors, UsageError
 from darkroast.problems import Problem, Problems
 from darkroast.training.options import TrainOptions
-from darkroast.training.recipe import Evaluation, Recipe
+from darkroast.training.recipe import Batch, Evaluation, Recipe
 
 _HEADROOM = 0.8  # of the free memory, for a part of a batch: the estimate is within 25%
 
@@ -47,11 +49,13 @@ def review(recipe: Recipe, options: TrainOptions) -> None:
     room.warn_of_full_disk(subject, options.keep)
     # A GPU raises when it is full, and the loop then splits. On a CPU the kernel kills instead.
     if subject.training is not None and recipe.network.device.type == "cpu":
-        recipe.least_parts = _parts_that_fit("training", subject.training, recipe.feeds, recipe)
+        recipe.least_parts = _parts_that_fit(
+            "training", subject.training, recipe, recipe.definition
+        )
         for evaluation in recipe.evaluations:
             workload = _validation_pass(evaluation)
             evaluation.least_parts = _parts_that_fit(
-                "validation", workload, evaluation.feeds, recipe
+                "validation", workload, evaluation, recipe.definition
             )
 
 
@@ -63,14 +67,17 @@ def _validation_pass(evaluation: Evaluation) -> Workload:
     return Workload(network, {name: (*sizes, *x[1:]) for name, x in network.inputs.items()})
 
 
-def _parts_that_fit(purpose: str, workload: Workload, feeds: Sequence[Feed], recipe: Recipe) -> int:
-    device, size = recipe.network.device, workload.first_blob[0]
+def _parts_that_fit(
+    purpose: str, workload: Workload, owner: Recipe | Evaluation, file: Path
+) -> int:
+    device, size = owner.network.device, workload.first_blob[0]
     need, footprint = room.memory_need(workload, device)
-    problem = room.shortage(purpose, need, footprint, device, recipe.definition)
+    problem = room.shortage(purpose, need, footprint, device, file)
     if problem is None:
         return 1
-    inputs = {**workload.network.inputs, **workload.inputs}.values()
-    can_split = bool(feeds) and all(shape[:1] == (size,) for shape in inputs)
+    inputs = {**workload.network.inputs, **workload.inputs}
+    blank = Batch({name: torch.zeros(()).expand(shape) for name, shape in inputs.items()}, size, 0)
+    can_split = owner.split(blank, 0, 1) is not None
     if not can_split or not need.largest_batch:
         fix = f"use batches of at most {need.largest_batch}" if need.largest_batch else problem.fix
         notices.warn(f"{problem.message}; the system may kill this run", file=problem.file, fix=fix)

@@ -22,7 +22,7 @@ _NAMED = 20  # bad records, in each data set
 _CLASSES_NAMED = 10
 _SORTED_RUNS_PER_CLASS = 2
 # Such a record is whole: it is the net that may be wrong.
-_UNKNOWN_CLASS = re.compile(r"(label|class) \S+ is out of range|not among the class")
+_UNKNOWN_CLASS = re.compile(r"(label|class) \S+ is out of range|not among the class|labels end at")
 
 
 class _Reading(NamedTuple):
