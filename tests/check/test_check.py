@@ -208,6 +208,20 @@ def test_a_net_is_checked_in_the_states_that_it_is_written_for(tmp_path, rule):
     assert (report["ok"], len(report["layers"])) == (True, 2)
 
 
+def test_a_deploy_net_may_keep_a_broken_training_phase(tmp_path):
+    loss = layer("loss", "EuclideanLoss", "fc data", "include { phase: TRAIN }")
+    report = check(write(tmp_path / "net.prototxt", *DEPLOY, loss))
+    assert (report["ok"], len(report["layers"])) == (True, 2)
+    assert found(report, "warning", "in the TRAIN phase, layer 'loss'")
+    assert not check(solver(tmp_path), "--no-data")["ok"]
+
+
+def test_a_mistake_is_found_even_if_some_guessed_sizes_fail_before_it(tmp_path):
+    layers = (stored("absent"), conv("a", "data", 2, "kernel_size: 40"), conv("b", "a", 0))
+    report = check(write(tmp_path / "net.prototxt", *layers), "--no-data")
+    assert [error["line"] for error in problems(report, "error")] == [3]
+
+
 @pytest.mark.parametrize("net", [test_ssd.NET, test_faster_rcnn.NET], ids=["ssd", "faster_rcnn"])
 def test_a_caffe_detector_is_checked_with_its_boxes(tmp_path, net):
     data = scenes.write_scenes(tmp_path)

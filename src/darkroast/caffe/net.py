@@ -1,6 +1,8 @@
 """Build a prototxt's net, reporting all mistakes at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import ne
 from pathlib import Path
 
 from darkroast import notices
@@ -11,6 +13,7 @@ from darkroast.caffe.parameters import NetParam, share_parameters
 from darkroast.caffe.wiring import Wiring
 from darkroast.errors import DarkroastError, DefinitionError, ManyErrors, raise_all
 from darkroast.formats.caffe.prototxt import Document
+from darkroast.graph.layer import Shape
 from darkroast.graph.network import Network
 
 # Neighbours differ in every size, so that an error which they share is not the guess's fault.
@@ -80,16 +83,19 @@ def _build(document: Document, options: BuildOptions) -> CaffeNet:
 
 
 def _build_by_guessing(document: Document, options: BuildOptions) -> CaffeNet:
-    """Raise only the errors that every guess meets."""
+    """Raise only errors that no guess can have caused: those of two that differ in every size."""
     certain: dict[str, DarkroastError] | None = None
-    for picture in _USUAL_PICTURES:
+    earlier: dict[Shape, set[str]] = {}
+    for picture in dict.fromkeys([*_declared_pictures(document), *_USUAL_PICTURES]):
         try:
             with notices.collecting() as said:
                 net = _build(document, replace(options, assumed_picture=picture))
         except DarkroastError as failure:
             met = {str(error): error for error in errors_in(failure)}
-            if certain is not None and met.keys() <= certain.keys():
+            unlike = (seen for other, seen in earlier.items() if all(map(ne, other, picture)))
+            if any(met.keys() <= seen for seen in unlike):
                 raise
+            earlier[picture] = set(met)
             certain = met if certain is None else {k: e for k, e in met.items() if k in certain}
         else:
             for notice in said:
@@ -101,6 +107,13 @@ def _build_by_guessing(document: Document, options: BuildOptions) -> CaffeNet:
         file=document.path,
         fix="put the data where its source says",
     )
+
+
+def _declared_pictures(document: Document) -> Iterator[tuple[int, int, int]]:
+    """A MemoryData layer, usually in the other phase, is the best guess."""
+    for layer in document.message.layer:
+        if (given := layer.memory_data_param).height:
+            yield given.channels, given.height, given.width
 
 
 def errors_in(error: DarkroastError) -> list[DarkroastError]:

@@ -81,7 +81,7 @@ class _Inspection:
         weights = self._read_weights(self._options.weights) if self._options.weights else None
         if weights and choices:
             adopt_batch_norm_dialect(document, weights[1])
-        nets = self._build_all(choices)
+        nets = self._build_all(choices, for_solver=False)
         training = next((net for net in nets if net.network.training and net.loss_weights), None)
         self._describe(training, nets)
         if not self._options.no_data:
@@ -93,7 +93,7 @@ class _Inspection:
         options, subject = self._options, self._subject
         document = self._read_solver()
         solver = document.message
-        nets = self._build_all(list(self._choices_of(document)))
+        nets = self._build_all(list(self._choices_of(document)), for_solver=True)
         training = next((net for net in nets if net.network.training), None)
         depth = RULES[solver.type].history_depth if solver.type in RULES else 1
         self._describe(training, nets, depth, solver.iter_size)
@@ -135,8 +135,15 @@ class _Inspection:
                 found += [(test.document, test.options(training=False)) for test in tests]
         yield from found
 
-    def _build_all(self, choices: Sequence[Choice]) -> list[CaffeNet]:
-        nets = [net for choice in choices if (net := self._build(*choice))]
+    def _build_all(self, choices: Sequence[Choice], *, for_solver: bool) -> list[CaffeNet]:
+        found, nets = [Problems() for _ in choices], list[CaffeNet]()
+        for choice, problems in zip(choices, found, strict=True):
+            nets += filter(None, [self._build(*choice, problems)])
+        # Some deploy nets keep a TRAIN phase that has never worked.
+        deployed = not for_solver and any(map(_is_deployed, nets))
+        for (_, state), problems in zip(choices, found, strict=True):
+            spared = problems.errors if deployed and state.training else ()
+            self._problems.add(*(_as_doubt(x) if x in spared else x for x in problems))
         with self._noting():
             layers = [spec for choice in choices for spec in active_layers(*choice)]
             advice.compare_phases(layers)
@@ -153,17 +160,19 @@ class _Inspection:
                     borrow_weights(net, nets[0], seed=0)
         return nets
 
-    def _build(self, document: Document, state: BuildOptions) -> CaffeNet | None:
+    def _build(
+        self, document: Document, state: BuildOptions, problems: Problems
+    ) -> CaffeNet | None:
         """If the data cannot be opened, the layers after it are still checked without it."""
         state = replace(state, allow_python=self._options.allow_python, data=self._options.data)
         if not self._options.no_data:
-            with self._noting():
+            with problems.noting():
                 return build_net(document, state)
-        with self._noting():
+        with problems.noting():
             try:
                 return build_net(document, replace(state, without_data=True))
             except UnknownSize as error:
-                self._problems.add(replace(Problem.of(error), severity="info"))
+                problems.add(replace(Problem.of(error), severity="info"))
         return None
 
     def _describe(
@@ -213,6 +222,15 @@ class _Inspection:
                     self._problems.add(WeightsError(cause, file=path, fix=fix))
                     break
             (report_matching if self._subject.training else require_complete)(matching, net)
+
+
+def _is_deployed(net: CaffeNet) -> bool:
+    stored = any(isinstance(layer, StoredData) for layer in net.layers)
+    return not (net.network.training or net.loss_weights or stored)
+
+
+def _as_doubt(error: Problem) -> Problem:
+    return replace(error, severity="warning", message=f"in the TRAIN phase, {error.message}")
 
 
 def _states_of(document: Document) -> list[BuildOptions]:

@@ -1,6 +1,8 @@
 """`check`, and its report."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -111,9 +113,21 @@ def inspect_files(definition: files.StrPath, options: CheckOptions, problems: Pr
     for name in checks.FOREIGN_OPTIONS:
         if getattr(options, name):
             raise UsageError(f"--{name} is not for this kind of model", fix="leave it out")
-    with problems.noting(), torch.device("meta"):
+    with problems.noting(), torch.device("meta"), _without_collector():
         checks.inspect(subject, options, problems)
     return subject
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Each full collection walks all of torch's objects, and a large net would set off several."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _weigh(subject: Subject, device: torch.device, report: Report, *, strict: bool) -> None:
