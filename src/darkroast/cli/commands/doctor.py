@@ -77,5 +77,7 @@ def _explain(log: Path, as_json: bool) -> None:
     if as_json:
         listed = [asdict(problem) for problem in problems]
         shared.print_json({"ok": not problems, "devices": [], "problems": listed})
+    elif problems:
+        print(*problems, sep="\n")
     else:
-        print(*problems or [printable(f"{log}: shows no failure that darkroast knows")], sep="\n")
+        print(printable(f"{log}: shows no failure that darkroast knows"))
