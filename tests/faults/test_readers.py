@@ -155,7 +155,7 @@ READERS = {
         lambda path: objects_of(parse_annotated(path.read_bytes()), 2),
     ),
     "names": (b"cat\ndog\n", read_names),
-    "resume state": (STATE, lambda path: (read_state(path, verify=False), read_state(path))),
+    "resume state": (STATE, read_state),
     "metrics": (LOG, as_log(read_metrics, "metrics.jsonl")),
     "quarantine": (LOG, as_log(read_quarantine, "quarantine.jsonl")),
     "progressive jpeg": (pictures.jpeg(PHOTO, progressive=True), in_every_mode),
