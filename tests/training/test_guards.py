@@ -12,6 +12,7 @@ from darkroast.errors import DeviceError
 from darkroast.formats.caffe.caffemodel import read_caffemodel
 from darkroast.training.divergence import Diverged
 from darkroast.training.events import Tested as Scored
+from tests.support.datasets import noise_database
 from tests.support.training import DATA, HEAD, Events, train, write_solver
 
 REGRESSION = (
@@ -138,6 +139,20 @@ def test_a_batch_that_does_not_fit_is_split_with_the_same_result(device, tmp_pat
     assert "split into 4 parts" in events.incidents[-1]
     assert [s.loss for s in events.steps] == pytest.approx([s.loss for s in plain.steps], rel=1e-5)
     np.testing.assert_allclose(values_of(split.weights), values_of(whole.weights), atol=1e-6)
+
+
+def test_a_summed_loss_is_not_split(tmp_path):
+    net = DATA + HEAD.replace('top: "loss"', 'top: "loss" loss_param { normalization: NONE }')
+    with pytest.raises(DeviceError, match="cannot be split"):
+        train(write_solver(tmp_path, net), prepare=fits_only(3))
+
+
+def test_a_label_is_held_to_the_classes_through_a_reshape(tmp_path):
+    noise_database(tmp_path / "db", count=12, classes=3)
+    reshape = "reshape_param { shape { dim: [-1, 1] } }"
+    flat = f"layer {{ type: 'Reshape' bottom: 'label' top: 'flat' {reshape} }}"
+    net = DATA + flat + HEAD.replace('bottom: "label"', 'bottom: "flat"')
+    assert train(write_solver(tmp_path, net), max_iter=2, max_bad=0.5)[0].bad_samples == 4
 
 
 def test_validation_that_does_not_fit_is_split_too(tmp_path):

@@ -83,6 +83,24 @@ def test_any_file_of_a_moved_snapshot_resumes_it(solver, undisturbed, suffix, tm
     assert result.weights.read_bytes() == undisturbed
 
 
+def test_resume_leaves_the_snapshots_of_a_longer_prefix_alone(solver, tmp_path):
+    train(solver, max_iter=2)
+    other = write_solver(tmp_path / "other", snapshot_prefix=f'"{tmp_path}/run/tiny_adam"')
+    train(other, max_iter=7)
+    assert train(solver, resume=True)[1].steps[0].iteration == 2
+
+
+def test_stopping_early_saves_whatever_the_solver_says(tmp_path):
+    solver = write_solver(tmp_path, snapshot_after_train="false")
+    assert train(solver, max_iter=3)[0].weights.name == "tiny_iter_3.caffemodel"
+    assert train(solver, resume=True)[0].weights is None
+
+
+def test_the_final_snapshot_comes_before_the_last_validation(solver):
+    events = train(solver, max_iter=5)[1]
+    assert [type(event).__name__ for event in events[-3:]] == ["Saved", "Tested", "Ended"]
+
+
 def test_a_snapshot_of_another_net_is_refused(solver, tmp_path):
     state = train(solver, max_iter=4)[0].weights.with_suffix(".solverstate")
     (tmp_path / "net.prototxt").write_text(NET.replace("num_output: 4", "num_output: 5"))

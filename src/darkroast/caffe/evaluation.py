@@ -14,6 +14,8 @@ from darkroast.data.dataset import Feed
 from darkroast.errors import DefinitionError
 from darkroast.training.recipe import Batch, Evaluation, Scores
 
+_SAME_VALUES = ("Flatten", "Reshape", "Split")
+
 
 def feeds_for(net: CaffeNet, *, seed: int, once: bool = False, by_hand: bool = False) -> list[Feed]:
     """Return the net's data, set to refuse a label that its classifiers cannot take.
@@ -21,6 +23,7 @@ def feeds_for(net: CaffeNet, *, seed: int, once: bool = False, by_hand: bool = F
     With `by_hand`, the caller fills the inputs that no data layer does.
     """
     sources = {top: layer.records for layer in net.fed_layers for top in layer.spec.message.top}
+    origins = {top: top for top in sources}  # the fed top whose values a blob holds
     for node, shapes, _ in net.network.walk_shapes():
         for name in node.inputs:
             if name in sources and sources[name] is None and not by_hand:
@@ -32,8 +35,12 @@ def feeds_for(net: CaffeNet, *, seed: int, once: bool = False, by_hand: bool = F
                 )
         if isinstance(node.layer, LabelledLayer) and (records := sources.get(node.inputs[1])):
             classes = shapes[0][node.layer.class_axis]
-            records.limit_labels(classes, node.layer.ignore_label, node.inputs[1])
-        sources = {top: source for top, source in sources.items() if top not in node.outputs}
+            records.limit_labels(classes, node.layer.ignore_label, origins[node.inputs[1]])
+        if node.kind in _SAME_VALUES and (records := sources.get(node.inputs[0])):
+            sources |= dict.fromkeys(node.outputs, records)
+            origins |= dict.fromkeys(node.outputs, origins[node.inputs[0]])
+        else:
+            sources = {top: source for top, source in sources.items() if top not in node.outputs}
     stored = [layer.records for layer in net.fed_layers if layer.records is not None]
     if any(isinstance(layer, InnerProduct) for layer in net.layers):
         for records in stored:

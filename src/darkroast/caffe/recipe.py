@@ -17,8 +17,8 @@ from darkroast.caffe.detectors.evaluation import evaluation_of
 from darkroast.caffe.detectors.feeding import require_fitting_data, split_with_boxes
 from darkroast.caffe.detectors.rcnn_settings import rcnn_settings
 from darkroast.caffe.evaluation import NetEvaluation, feeds_for, score_blobs
-from darkroast.caffe.layers.classification import LOSS_CAP, SoftmaxWithLoss
 from darkroast.caffe.layers.rcnn_training import RoIData
+from darkroast.caffe.losses import loss_cap_of, losses_are_means, require_loss, weighted_sum
 from darkroast.caffe.net import CaffeNet, build_net
 from darkroast.caffe.parameters import fill_parameters
 from darkroast.caffe.plateau import PLATEAU, Plateau
@@ -91,7 +91,7 @@ class CaffeRecipe(Recipe):
         self.schedule = Schedule(
             max_iter, batch_size, solver.iter_size, display, solver.average_loss
         )
-        self.loss_cap = _loss_cap(self.net)
+        self.loss_cap = loss_cap_of(self.net)
         self._shown = score_blobs(self.net)
         self._wanted = list(dict.fromkeys([*self.net.loss_weights, *self._shown]))
         if (
@@ -154,7 +154,9 @@ class CaffeRecipe(Recipe):
 
     def forward(self, batch: Batch) -> Outcome:
         blobs = self.network(batch.tensors, self._wanted)
-        terms = [_weighted(blobs[name], weight) for name, weight in self.net.loss_weights.items()]
+        terms = [
+            weighted_sum(blobs[name], weight) for name, weight in self.net.loss_weights.items()
+        ]
         loss = reduce(torch.add, terms)
         return Outcome(
             loss, loss, {name: blobs[name] for name in self._shown if blobs[name].numel() == 1}
@@ -174,7 +176,9 @@ class CaffeRecipe(Recipe):
         return {name: tensor for part in parts for name, tensor in part.state().items()}
 
     def split(self, batch: Batch, start: int, stop: int) -> Batch | None:
-        return split_with_boxes(self.net, batch, start, stop)
+        return (
+            split_with_boxes(self.net, batch, start, stop) if losses_are_means(self.net) else None
+        )
 
     def evaluation_due(self, iteration: int) -> bool:
         if iteration == 0:
@@ -187,7 +191,8 @@ class CaffeRecipe(Recipe):
         return _is_multiple(iteration, self.solver.snapshot)
 
     def snapshots(self, iteration: int, occasion: Occasion) -> Sequence[Snapshot]:
-        wanted = self.solver.snapshot_after_train or self.snapshot_due(iteration)
+        stopped_early = iteration < self.solver.max_iter
+        wanted = self.solver.snapshot_after_train or stopped_early or self.snapshot_due(iteration)
         if occasion is Occasion.FINAL and not wanted:
             return []
         stem = f"{self.prefix}_iter_{iteration}"
@@ -261,15 +266,6 @@ def _build(choice: NetChoice, options: TrainOptions, *, training: bool) -> Caffe
     return net
 
 
-def require_loss(net: CaffeNet) -> None:
-    if not net.loss_weights:
-        raise DefinitionError(
-            "has no loss in the TRAIN phase, so there is nothing to learn from",
-            file=net.path,
-            fix="add a loss layer such as SoftmaxWithLoss, or give a top a loss_weight",
-        )
-
-
 def starting_weights(document: Document, given: files.StrPath | None) -> list[Path]:
     """As in Caffe, several files may be given with commas, and the later ones win."""
     if given is not None:
@@ -279,20 +275,6 @@ def starting_weights(document: Document, given: files.StrPath | None) -> list[Pa
     line = document.place.line_of("weights")
     listed = [name.strip() for entry in document.message.weights for name in entry.split(",")]
     return [files.locate(name, document.path, line=line, what="weights file") for name in listed]
-
-
-def _loss_cap(net: CaffeNet) -> float | None:
-    means = {
-        node.outputs[0]
-        for node in net.network.nodes
-        if isinstance(node.layer, SoftmaxWithLoss) and node.layer.normalization in ("VALID", "FULL")
-    }
-    return LOSS_CAP * sum(net.loss_weights.values()) if means.issuperset(net.loss_weights) else None
-
-
-def _weighted(blob: Tensor, weight: float) -> Tensor:
-    total = blob.sum() if blob.dim() else blob
-    return total if weight == 1 else total * weight
 
 
 def _is_multiple(iteration: int, interval: int) -> bool:

@@ -16,8 +16,9 @@ from darkroast.caffe.evaluation import feeds_for
 from darkroast.caffe.layer import LAYERS
 from darkroast.caffe.layers.stored_data import StoredData
 from darkroast.caffe.loading import adopt_batch_norm_dialect
+from darkroast.caffe.losses import require_loss
 from darkroast.caffe.net import CaffeNet, UnknownSize, build_net
-from darkroast.caffe.recipe import CaffeRecipe, require_loss, starting_weights
+from darkroast.caffe.recipe import CaffeRecipe, starting_weights
 from darkroast.caffe.records import Records
 from darkroast.caffe.records.boxed import BoxRecords
 from darkroast.caffe.update_rules import RULES

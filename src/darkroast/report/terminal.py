@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from darkroast.errors import printable
 from darkroast.notices import logger
@@ -16,7 +16,8 @@ class _NoticePrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # sys.stderr is looked up each time, because a live progress bar replaces it.
         label = "warning: " if record.levelno >= logging.WARNING else ""
-        print(label + record.getMessage(), file=sys.stderr, flush=True)
+        with suppress(OSError):  # a closed terminal or pipe must not end the job
+            print(label + record.getMessage(), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from darkroast import files, notices, roots
 from darkroast.data.quarantine import BAD_LIST, QUARANTINE_LOG
-from darkroast.errors import TrainingError
+from darkroast.errors import TrainingError, WriteFailed
 from darkroast.training.metrics import METRICS_FILE
 
 REPORT_FILE, PREVIEW_FILE = "report.html", "batch.jpg"
@@ -23,12 +23,14 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._aside: Path | None = None
-        files.make_folder(path)
         roots.require(path / _LOCK_FILE)
         try:
+            files.make_folder(path)
             self._lock = os.open(path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise files.write_failed(path, error) from error
+        except (OSError, WriteFailed) as error:
+            failure = error if isinstance(error, WriteFailed) else files.write_failed(path, error)
+            failure.fix = "give the run a folder with --out, or change snapshot_prefix or backup"
+            raise failure from None
         self._take_lock()
 
     def _take_lock(self) -> None:

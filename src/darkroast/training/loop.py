@@ -47,7 +47,7 @@ class Loop:
         self._meter = Meter(schedule, schedule.batch_size * exchange.batches_per_step)
         self._stream: Generator[Batch, None, None] | None = None
         self.last_batches: Sequence[Batch] = ()
-        self._updating = False
+        self._updating = self._saved_final = False
 
     def run(self) -> None:
         """Train to the end. Whatever stops it sooner, a sound state is saved first."""
@@ -73,7 +73,7 @@ class Loop:
             if self.step():
                 self._after_step(signals)
         with self._exchange.leader_at_work():
-            if self._saver:
+            if self._saver and not self._saved_final:
                 self._saver.save_last(Occasion.FINAL)
 
     def step(self) -> bool:
@@ -129,6 +129,8 @@ class Loop:
                 if self._saver:
                     self._saver.save(Occasion.SCHEDULED if scheduled else Occasion.INTERRUPTED)
             if evaluate:
+                if last and self._saver:  # a kill in the last validation must not cost the run
+                    self._saved_final = self._saver.save(Occasion.FINAL)
                 self._evaluate()
 
     def _save_rollback(self) -> None:

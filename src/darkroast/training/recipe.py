@@ -108,7 +108,7 @@ class Recipe(ABC):
     evaluations: Sequence[Evaluation]
     seed: int
     folder: Path  # of snapshots, logs and the report
-    prefix: str  # every snapshot's stem starts with it and an underscore
+    prefix: str  # a snapshot's stem is PREFIX_iter_N, or PREFIX_ and one word
     first_iteration: int = 0
     least_parts: int = 1  # that a batch is split into from the start, to fit in memory
     # Whether `restore` can bring back all weights and history. If not, STEM.resume holds them.

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable
@@ -22,8 +23,9 @@ _PRUNED = (Occasion.SCHEDULED.value, Occasion.INTERRUPTED.value)
 def stored_states(recipe: Recipe) -> list[tuple[Path, ResumeState | None]]:
     """Return the recipe's resume states, newest first. One that cannot be read is None."""
     found: list[tuple[Path, ResumeState | None]] = []
+    own_stem = re.compile(re.escape(recipe.prefix) + r"_(iter_)?[^_]+")  # not lenet_adam_iter_5
     for path in sorted(recipe.folder.glob(f"*{SUFFIX}")):
-        if path.name.startswith(f"{recipe.prefix}_"):
+        if own_stem.fullmatch(path.stem):
             found.append((path, _header(path)))
     return sorted(found, key=lambda pair: -pair[1].written if pair[1] else -(2**64))
 
