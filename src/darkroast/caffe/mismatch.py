@@ -86,7 +86,7 @@ def sides_that_fit(net: CaffeNet, layer: InnerProduct, source: StoredLayer) -> r
                 shapes.update(zip(node.outputs, made, strict=False))
         except DarkroastError:
             return 0
-        return prod(shapes[layer.spec.message.bottom[0]][layer.first_axis :]) * layer.fan_out
+        return int(prod(shapes[layer.spec.message.bottom[0]][layer.first_axis :]) * layer.fan_out)
 
     stored, sides = source.blobs[0].values.size, range(_LARGEST_SIDE if len(shape) == 4 else 0)
     fitting = range(*(bisect_left(sides, n, key=weights_at) for n in (stored, stored + 1)))
