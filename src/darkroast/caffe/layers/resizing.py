@@ -50,13 +50,15 @@ class Interp(CaffeLayer):
         )
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        shapes = [(*shape, *[1] * (4 - len(shape))) for shape in shapes]  # as Caffe reads them
         self.require_images(shapes)
         if min(shapes[0][2:]) <= self.cut:
             raise self.misfit(f"more than {self.cut} rows and columns", shapes, "cut less")
         return [(*shapes[0][:2], *self._size(shapes))]
 
     def forward(self, *bottoms: Tensor) -> Tensor:
-        x, size = bottoms[0], self._size([bottom.shape for bottom in bottoms])
+        images = [bottom[(..., *[None] * (4 - bottom.dim()))] for bottom in bottoms]
+        x, size = images[0], self._size([image.shape for image in images])
         if self.cut:
             kept = slice(self.first, self.first - self.cut or None)
             x = x[:, :, kept, kept]
