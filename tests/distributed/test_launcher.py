@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +15,9 @@ from tests.support.commands import COMMAND, darkroast
 from tests.support.processes import is_running, wait_until
 from tests.support.training import train, write_solver
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
+
+def children_file(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children")
 
 
 @contextmanager
@@ -34,18 +35,6 @@ def launched(solver, *arguments):
 
 def rank_0(folder):
     return int(re.search(r"\d+", (folder / ".darkroast.lock").read_text())[0])
-
-
-def children(pid):
-    statuses = (path for path in Path("/proc").glob("[0-9]*/stat"))
-    return [int(path.parent.name) for path in statuses if parent_in(path) == pid]
-
-
-def parent_in(status):
-    try:
-        return int(status.read_text().rpartition(") ")[2].split()[1])
-    except (OSError, IndexError):
-        return None
 
 
 def test_a_killed_rank_restarts_from_this_launchs_snapshot_and_ctrl_c_saves(tmp_path):
@@ -70,10 +59,12 @@ def test_a_killed_rank_restarts_from_this_launchs_snapshot_and_ctrl_c_saves(tmp_
     np.testing.assert_allclose(together, blobs_of(single.weights), atol=1e-5, rtol=0)
 
 
-@on_linux
+@pytest.mark.skipif(not children_file(os.getpid()).exists(), reason="finds ranks through /proc")
 def test_no_rank_outlives_a_killed_launcher(tmp_path):
     with launched(write_solver(tmp_path, max_iter=10**6)) as launcher:
-        ranks = wait_until(lambda: len(found := children(launcher.pid)) == 2 and found)
+        listing = children_file(launcher.pid)
+        wait_until(lambda: len(listing.read_text().split()) == 2)
+        ranks = list(map(int, listing.read_text().split()))
         launcher.kill()
         wait_until(lambda: not any(map(is_running, ranks)))
 

@@ -40,6 +40,7 @@ CAFFE_RUNS = {
     "not_finite": (PLAIN, {}),
     "diverging": (REGRESSION, {"base_lr": 0.4, "max_iter": 60}),
     "out_of_memory": (PLAIN, {}),
+    "short_of_memory": (PLAIN, {"max_iter": 1}),
     "signalled": (NET, {}),
     "failing": (NET, {}),
     "some_bad": (PLAIN, {"max_iter": 3}),
@@ -146,6 +147,7 @@ def test_ranks_go_back_together(runs):
 
 
 def test_when_one_rank_runs_out_of_memory_both_split_their_batches(runs, tmp_path):
+    assert outcome(runs / "short_of_memory")[0]["progress"]["parts"] == 3
     assert outcome(runs / "out_of_memory")[0]["progress"]["parts"] == 2
     single, _ = doubled(tmp_path, "out_of_memory")
     together = blobs_of(runs / "out_of_memory/run/tiny_iter_12.caffemodel")

@@ -56,6 +56,11 @@ def out_of_memory(recipe, group, notes):
 
 
 @fault
+def short_of_memory(recipe, group, notes):
+    recipe.least_parts = 1 + 2 * group.place.rank
+
+
+@fault
 def signalled(recipe, group, notes):
     at_batch(recipe, 3, lambda _: signal.raise_signal(signal.SIGHUP))
     at_batch(recipe, 9, lambda _: signal.raise_signal(signal.SIGTERM))

@@ -51,10 +51,11 @@ class Service:
         offered = dict(context.invocation_metadata()).get(TOKEN_KEY, b"")
         if self._token is not None and not hmac.compare_digest(offered, self._token):
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "its token is missing or wrong")
+        peer = context.peer()  # gone once the connection is
         try:
             yield from method(_until_cut(frames))
         except (wire.Damaged, wire.Refused) as error:
-            self._ledger.warn(f"refused a message from {context.peer()}: {error.cause}")
+            self._ledger.warn(f"refused a message from {peer}: {error.cause}")
             codes, for_good = grpc.StatusCode, isinstance(error, wire.Refused)
             context.abort(codes.FAILED_PRECONDITION if for_good else codes.DATA_LOSS, error.cause)
 

@@ -42,6 +42,7 @@ class Lockstep(Exchange):
 
     def join(self, progress: Progress, quarantine: Quarantine) -> Quarantine:
         progress.launch = launch_identity()
+        progress.parts = max(progress.parts, self.recipe.least_parts)
         everyone = self._group.gather({"progress": asdict(progress), "run": self._description()})
         for rank, theirs in enumerate(everyone):
             for what, value in theirs["run"].items():
@@ -52,6 +53,7 @@ class Lockstep(Exchange):
                         fix="give every machine the same files and the same command",
                     )
         vars(progress).update(everyone[0]["progress"])
+        progress.parts = max(theirs["progress"]["parts"] for theirs in everyone)
         for tensor in live_tensors(self.recipe).values():
             self._group.broadcast(tensor)
         self._quarantine = quarantine
