@@ -224,6 +224,12 @@ def test_a_net_whose_data_is_gone_takes_its_size_from_the_weights(written, tmp_p
         darkroast.load(path)
 
 
+def test_interp_reads_missing_axes_as_ones(written):
+    interp = 'layer { type: "Interp" bottom: "x" top: "y" interp_param { shrink_factor: 8 } }'
+    model = darkroast.load(written('input: "x" input_shape { dim: 2 } ' + interp))
+    assert model.run(np.array([3, 4]))["y"].tolist() == [[[[3]]], [[[4]]]]
+
+
 @needs_shared
 def test_rpn_bfs_a_trous_net_runs():
     folder = CORPUS / "yumkong+clone_of_rpnbf/models/VGG16_caltech/bf_prototxts"
