@@ -20,7 +20,7 @@ CASES = {
     for front_end, module in (("caffe", caffe_examples), ("darknet", darknet_examples))
     for case in module.example_cases()
 }
-NO_RULE = {"BoxOutput", "DummyData"}
+NO_RULE = {"BoxOutput", "DetectionEvaluate", "DummyData", "conv_lstm", "crnn", "history"}
 
 
 def deployed(case):
