@@ -46,6 +46,8 @@ def tuned_cfg(source: Path, net: Mapping[str, object], heads: Mapping[str, objec
         if not sections:
             keys = {key: value for key, value in keys.items() if key not in ("steps", "scales")}
             keys |= net
+        elif section.name == "dropout":
+            keys["probability"] = 0  # a run this short has no time to overfit
         elif section.name == "yolo":
             keys |= heads
             sections[-1][1]["filters"] = (CLASSES + 5) * len(section.integers("mask"))

@@ -23,7 +23,7 @@ BAD_LABELS = {
 BAD_IMAGES = {
     "HTML": lambda path: path.write_text("<html>404</html>"),
     "empty": lambda path: path.write_bytes(b""),
-    "truncated": lambda path: path.write_bytes(jpeg(read_image(path))[:1000]),
+    "cut short": lambda path: path.write_bytes(jpeg(read_image(path))[:1000]),
     "No such file": lambda path: path.unlink(),
 }
 
