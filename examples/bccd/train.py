@@ -21,9 +21,9 @@ NET = {
     "height": 256,
     "batch": 8,
     "subdivisions": 1,
-    "learning_rate": 0.001,
-    "burn_in": 100,
-    "max_batches": 1200,
+    "learning_rate": 0.003,
+    "burn_in": 50,
+    "max_batches": 700,
     "policy": "sgdr",
     "momentum": 0.9,
     "saturation": 1.2,
@@ -32,7 +32,9 @@ NET = {
 }
 HEADS = {
     "classes": CLASSES,
-    "anchors": "20,21, 50,42, 44,55, 55,54, 61,65, 109,104",
+    "anchors": "20,21, 46,42, 47,57, 56,50, 60,62, 108,105",
+    "scale_x_y": 1.1,
+    "ignore_thresh": 0.7,
     "jitter": 0.1,
     "random": 0,
 }

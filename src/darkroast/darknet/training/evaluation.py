@@ -52,6 +52,8 @@ class Validation(Evaluation):
         dataset = sets.validation(self.fitting)
         self.feeds = [Feed(dataset, _LARGEST_BATCH, once=True)]
         self._batches = range(math.ceil(len(dataset) / _LARGEST_BATCH))[:batches]
+        alike = len({head.classes for head in self.net.detectors.values()}) <= 1
+        self._losses = self.net.losses if alike else []  # a head has no loss for classes it lacks
         self._loss = 0.0
         self._images = 0
 
@@ -65,7 +67,7 @@ class Validation(Evaluation):
             scores = self.measure(batches)
         finally:
             self.network.train(training)
-        return scores | ({"loss": self._loss / max(self._images, 1)} if self.net.losses else {})
+        return scores | ({"loss": self._loss / max(self._images, 1)} if self._losses else {})
 
     @abstractmethod
     def measure(self, batches: Iterable[Batch]) -> Scores: ...
@@ -75,9 +77,9 @@ class Validation(Evaluation):
     ) -> Iterator[tuple[Batch, dict[str, Tensor]]]:
         for batch in batches:
             if batch.count:
-                blobs = self.blobs(feed_of(batch), [*outputs, *self.net.losses])
+                blobs = self.blobs(feed_of(batch), [*outputs, *self._losses])
                 self._images += batch.count
-                if self.net.losses:
+                if self._losses:
                     self._loss += float(mean_loss(self.net, blobs)) * batch.count
                 yield batch, blobs
 
