@@ -62,7 +62,9 @@ def main() -> None:
     parser.add_argument("--iterations", type=int, default=6, choices=range(2, 11))
     arguments = parser.parse_args()
 
-    print(f"| An iteration, on {os.cpu_count()} cores | Darknet, s | darkroast, s | Times as fast |")
+    print(
+        f"| An iteration, on {os.cpu_count()} cores | Darknet, s | darkroast, s | Times as fast |"
+    )
     print("|---|--:|--:|--:|")
     for cfg in arguments.cfgs:
         with tempfile.TemporaryDirectory() as scratch:
