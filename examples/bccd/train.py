@@ -1,4 +1,4 @@
-"""Train Yolo-Fastest to find blood cells, with anchors and a schedule tuned for BCCD.
+"""Train Yolo-Fastest to find blood cells, with anchors fitted to BCCD and a short schedule.
 
     python examples/bccd/train.py bccd.data yolo-fastest-1.1.cfg yolo-fastest-1.1.conv.109 runs/bccd
 
