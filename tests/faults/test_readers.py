@@ -34,7 +34,9 @@ from darkroast.formats.caffe.datum import decode_datum, pack_datum
 from darkroast.formats.caffe.image_list import read_image_list
 from darkroast.formats.caffe.label_map import read_label_map
 from darkroast.formats.caffe.prototxt import read_prototxt
+from darkroast.formats.caffe.settings_yaml import read_settings
 from darkroast.formats.caffe.solverstate import SolverState, read_solverstate
+from darkroast.formats.caffe.window_file import read_window_file
 from darkroast.formats.darknet.cfg import read_cfg
 from darkroast.formats.darknet.data_file import read_data_file
 from darkroast.formats.darknet.tree import read_parents
@@ -131,6 +133,7 @@ COCO = {
     "categories": [{"id": 3, "name": "cat"}],
 }
 STATE = ResumeState(Progress(1, "run"), "final", 1, {"a.weights": 1}).encode({"a": BLOB.values})
+SETTINGS = {"A.B": [1], "A.C": False, "D": 0.5}
 LOG = b'{"event": "stepped", "iteration": 1, "source": "a", "name": "b", "reason": "c"}\n' * 3
 
 READERS = {
@@ -154,6 +157,8 @@ READERS = {
         unsealed(encode_annotated(b"file", (9, 9), Objects.of([Labelled((0, 0, 1, 1), 0)]))),
         lambda path: objects_of(parse_annotated(path.read_bytes()), 2),
     ),
+    "window file": (b"# 0\na.jpg\n3\n9\n9\n2\n1 0.9 1 1 5 5\n0 0.1 0 0 3 3\n", read_window_file),
+    "yaml": (b"A: { B: [1, 2.5], C: true }\nD: 3\n", lambda path: read_settings(path, SETTINGS)),
     "names": (b"cat\ndog\n", read_names),
     "resume state": (STATE, read_state),
     "metrics": (LOG, as_log(read_metrics, "metrics.jsonl")),

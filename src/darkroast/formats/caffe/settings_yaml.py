@@ -14,9 +14,11 @@ class PlainLoader(yaml.SafeLoader):
     """Plain data, and the one Python tag that py-faster-rcnn's files use."""
 
 
-PlainLoader.add_constructor(
-    "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node)
-)
+def _as_list(loader: PlainLoader, node: Any) -> list[Any]:
+    return loader.construct_sequence(node)
+
+
+PlainLoader.add_constructor("tag:yaml.org,2002:python/tuple", _as_list)
 
 
 def read_settings(
