@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from darkroast.data.dataset import Catalog
+from darkroast.data.dataset import Catalog, Dataset
 from darkroast.formats import images
 from darkroast.formats.annotations.objects import Objects
 
@@ -36,3 +36,23 @@ class BoxSource(Catalog):
 
     def picture(self, index: int) -> images.Pixels | None:
         return images.salvage_image(self.image_bytes(index))
+
+
+class BoxDataset(Dataset[BoxedImage]):
+    """A data set whose records are a `BoxSource`'s. Subclasses say how they make a batch."""
+
+    def __init__(self, boxes: BoxSource) -> None:
+        self.boxes = boxes
+        self.source = boxes.source
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def name(self, index: int) -> str:
+        return self.boxes.name(index)
+
+    def picture(self, index: int) -> images.Pixels | None:
+        return self.boxes.picture(index)
+
+    def read(self, index: int) -> BoxedImage:
+        return self.boxes.read(index)

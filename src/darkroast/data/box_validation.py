@@ -6,31 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from darkroast.data.box_records import BoxedImage, BoxSource
-from darkroast.data.dataset import Arrays, Dataset, Draw
+from darkroast.data.box_records import BoxDataset, BoxedImage, BoxSource
+from darkroast.data.dataset import Arrays, Draw
 from darkroast.formats.annotations.objects import Objects
 from darkroast.formats.images import Pixels
 
 _SIZE, _OBJECT = "true size", "true "
 
 
-class PreparedBoxes(Dataset[BoxedImage]):
+class PreparedBoxes(BoxDataset):
     def __init__(self, boxes: BoxSource, prepare: Callable[[Pixels], Arrays]) -> None:
-        self.source = boxes.source
-        self._boxes = boxes
+        super().__init__(boxes)
         self._prepare = prepare
-
-    def __len__(self) -> int:
-        return len(self._boxes)
-
-    def name(self, index: int) -> str:
-        return self._boxes.name(index)
-
-    def picture(self, index: int) -> Pixels | None:
-        return self._boxes.picture(index)
-
-    def read(self, index: int) -> BoxedImage:
-        return self._boxes.read(index)
 
     def assemble(self, draws: Sequence[Draw[BoxedImage]], iteration: int) -> Arrays:
         (image,) = (draw.record for draw in draws)

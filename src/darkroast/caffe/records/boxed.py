@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from darkroast.caffe.records.base import Records
 from darkroast.caffe.records.transform import Transform
-from darkroast.data.box_records import BoxedImage, BoxSource
+from darkroast.data.box_records import BoxDataset, BoxedImage, BoxSource
 from darkroast.errors import BadSample
-from darkroast.formats.images import Pixels
 
 
-class BoxRecords(Records[BoxedImage]):
+class BoxRecords(Records[BoxedImage], BoxDataset):
     def __init__(
         self,
         boxes: BoxSource,
@@ -30,17 +29,8 @@ class BoxRecords(Records[BoxedImage]):
         self.boxes = boxes
         self.classes: int | None = None  # beside the background, once the net's are known
 
-    def __len__(self) -> int:
-        return len(self.boxes)
-
-    def name(self, index: int) -> str:
-        return self.boxes.name(index)
-
-    def picture(self, index: int) -> Pixels | None:
-        return self.boxes.picture(index)
-
     def read(self, index: int) -> BoxedImage:
-        image = self.boxes.read(index)
+        image = super().read(index)
         if (
             self.classes is not None
             and (label := image.objects.classes.max(initial=-1) + 1) > self.classes

@@ -12,31 +12,13 @@ from darkroast.darknet.data.distortion import Tile, blend, blurred, mosaic_tiles
 from darkroast.darknet.data.fitting import Fitting, with_channels
 from darkroast.darknet.data.scales import Scales, Size
 from darkroast.darknet.settings import Augmentation
-from darkroast.data.box_records import BoxedImage, BoxSource
-from darkroast.data.dataset import Arrays, Dataset, Draw
+from darkroast.data.box_records import BoxDataset, BoxedImage, BoxSource
+from darkroast.data.dataset import Arrays, Draw
 from darkroast.formats.images import Pixels
 
 Rows = NDArray[np.float64]  # class, left, top, right, bottom
 
 _BACKGROUND_BLUR = 17
-
-
-class _Boxes(Dataset[BoxedImage]):
-    def __init__(self, boxes: BoxSource) -> None:
-        self.boxes = boxes
-        self.source = boxes.source
-
-    def __len__(self) -> int:
-        return len(self.boxes)
-
-    def name(self, index: int) -> str:
-        return self.boxes.name(index)
-
-    def picture(self, index: int) -> Pixels | None:
-        return self.boxes.picture(index)
-
-    def read(self, index: int) -> BoxedImage:
-        return self.boxes.read(index)
 
 
 class Window(NamedTuple):
@@ -74,7 +56,7 @@ class DetectionRules:
         return Window(margins[0], margins[1], self.augmentation.flip and generator.random() < 0.5)
 
 
-class TrainingBoxes(_Boxes):
+class TrainingBoxes(BoxDataset):
     """Gives `data` as (batch, height, width, channels) bytes, and `truth` as the heads take it."""
 
     def __init__(self, boxes: BoxSource, rules: DetectionRules) -> None:
@@ -173,7 +155,7 @@ class TrainingBoxes(_Boxes):
         return pixels
 
 
-class ValidationBoxes(_Boxes):
+class ValidationBoxes(BoxDataset):
     """Gives `data` as floats, `truth`, each image's `size`, and its `objects` in its own pixels.
 
     A row of `objects` is a box, its class or -1 for padding, and its two flags.
