@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from darkroast.ops import native
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -17,6 +19,7 @@ settings.load_profile("seeded")
 def _cache_of_its_own(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DARKROAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        native.why_missing()  # builds the kernels, once for this process and those that it starts
         yield
 
 

@@ -238,3 +238,10 @@ def write_failed(path: Path, error: OSError) -> WriteFailed:
         file=path,
         fix="free some space, or write elsewhere" if full else "choose a place that can be written",
     )
+
+
+def cache_folder() -> Path:
+    """Raises `RuntimeError` for a user who has no home folder."""
+    if chosen := os.environ.get("DARKROAST_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "darkroast")

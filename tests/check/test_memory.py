@@ -1,6 +1,7 @@
 """The memory estimate, and the quick check that `train` runs."""
 
 from collections import namedtuple
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from darkroast.check.memory import footprint_of
 from darkroast.check.subject import Workload
 from darkroast.errors import ManyErrors, UnreadableFile
 from darkroast.model import load
+from darkroast.ops import native
 from tests.check.support import (
     LOSS,
     check,
@@ -38,17 +40,25 @@ CAFFE_BLOCK = (
     conv("b", "lrn", 16, "kernel_size: 1"),
     layer("drop", "Dropout", "b"),
     layer("sum", "Eltwise", "drop pool"),
-    layer("last", "TanH", "sum"),
+    layer("tanh", "TanH", "sum"),
+    conv("last", "tanh", 1, "kernel_size: 1"),
 )
 DARKNET_BLOCK = """[conv] filters=16 batch_normalize=1 activation=mish [maxpool] size=2 stride=2
     [conv] filters=16 activation=leaky [shortcut] from=-2 [route] layers=-1,-3 [upsample]
     [conv] filters=1 activation=linear"""
 
 
+@pytest.fixture(params=[nullcontext, native.disabled], ids=["native", "torch"])
+def _either_kernels(request):
+    with request.param():
+        yield
+
+
+@pytest.mark.usefixtures("_either_kernels")
 @pytest.mark.parametrize("kind", ["caffe", "darknet"])
 def test_the_estimate_covers_what_autograd_really_keeps(tmp_path, kind):
     if kind == "caffe":
-        path = write(tmp_path / "net.prototxt", given("data", 1, 3, 66, 66), *CAFFE_BLOCK)
+        path = write(tmp_path / "net.prototxt", given("data", 1, 3, 98, 98), *CAFFE_BLOCK)
     else:
         path = write_cfg(tmp_path / "net.cfg", DARKNET_BLOCK, width=64, height=64)
     network, kept = load(path).network.train(), {}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from darkroast.formats.caffe.schema import Message
+from darkroast.ops.native import descent
 from darkroast.training.update_rules import Learnable, UpdateRule
 
 Tensors = list[Tensor]
@@ -39,17 +40,25 @@ class CaffeRule(UpdateRule):
         elif gradients and accumulation > 1:
             torch._foreach_div_(gradients, accumulation)
         for (rate_multiplier, decay_multiplier), members in self._groups.items():
+            r, decay = rate * rate_multiplier, solver.weight_decay * decay_multiplier
+            left = [i for i in members if not self.update_in_one_pass(i, gradients[i], r, decay)]
+            if not left:
+                continue
             w, g, *history = (
-                [each[i] for i in members] for each in (weights, gradients, *self.history)
+                [each[i] for i in left] for each in (weights, gradients, *self.history)
             )
-            if decay := solver.weight_decay * decay_multiplier:
+            if decay:
                 is_l1 = solver.regularization_type == "L1"
                 torch._foreach_add_(g, torch._foreach_sign(w) if is_l1 else w, alpha=decay)
             moved = [torch.zeros_like(each) for each in w] if self.reveals_updates else w
-            self.update(moved, g, history, rate * rate_multiplier, iteration)
+            self.update(moved, g, history, r, iteration)
             if self.reveals_updates:
                 torch._foreach_add_([each.data for each in w], moved)
                 torch._foreach_copy_(g, torch._foreach_neg(moved))
+
+    def update_in_one_pass(self, index: int, g: Tensor, r: float, decay: float) -> bool:
+        """Decay and update one learnable, if the rule has a kernel for it."""
+        return False
 
     @abstractmethod
     def update(
@@ -70,6 +79,13 @@ def _average_squares(average: Tensors, values: Sequence[Tensor], decay: float) -
 
 class SGD(CaffeRule):
     """h = m h + r g; u = h. Unlike in torch, the rate is inside the history."""
+
+    def update_in_one_pass(self, index: int, g: Tensor, r: float, decay: float) -> bool:
+        w, h = self.learnables[index].tensor, self.history[0][index]
+        is_usual = self.solver.regularization_type != "L1" and not self.reveals_updates
+        if fits := is_usual and descent.suits(w, g, h):
+            descent.descend(w, g, h, r, self.solver.momentum, decay)
+        return fits
 
     def update(
         self, w: Tensors, g: Tensors, history: list[Tensors], r: float, iteration: int

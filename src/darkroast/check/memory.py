@@ -11,6 +11,7 @@ from darkroast.check.retention import Retention, retention_of
 from darkroast.check.subject import Workload
 from darkroast.graph.layer import Shape
 from darkroast.graph.plan import Step
+from darkroast.ops import native
 
 VALUE_BYTES = 4
 
@@ -48,7 +49,7 @@ class Footprint:
 
 def footprint_of(workload: Workload, device: torch.device) -> Footprint:
     overhead = _CPU if device.type == "cpu" else _GPU
-    timeline = _Timeline(workload)
+    timeline = _Timeline(workload, native=device.type == "cpu" and native.are_likely())
     fixed, scaled = (overhead.slack * changes.cumsum()[:-1] for changes in timeline.changes)
     tensors = [*workload.network.parameters(), *workload.network.buffers()]
     copies = sum(t.numel() * (1 + t.requires_grad * (workload.history_depth or 0)) for t in tensors)
@@ -60,8 +61,8 @@ def footprint_of(workload: Workload, device: torch.device) -> Footprint:
 class _Timeline:
     """Step i runs forward at moment i and, in training, backward at moment `end` - i."""
 
-    def __init__(self, workload: Workload) -> None:
-        network = workload.network
+    def __init__(self, workload: Workload, *, native: bool) -> None:
+        network, self._native = workload.network, native
         self._training = workload.history_depth is not None
         fed = {**network.inputs, **workload.inputs}
         plan = network.plan(list(fed), workload.outputs)
@@ -86,7 +87,8 @@ class _Timeline:
             self._hold(self._bytes(slot), self._end - reader, self._end - writer)
 
     def _run(self, step: Step, moment: int, *, accumulates: bool) -> None:
-        layer, kept, backward = step.node.layer, retention_of(step.node), self._end - moment
+        layer, backward = step.node.layer, self._end - moment
+        kept = retention_of(step, native=self._native)
         weights = [VALUE_BYTES * p.numel() for p in layer.parameters() if p.requires_grad]
         learns = self._training and (bool(weights) or any(x in self._writer for x in step.reads))
         overwrites = not step.is_plain and step.reads and layer.in_place_kernel() is not None

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from darkroast.darknet.layers.activation import SLOPES
 from darkroast.graph.layer import Node
+from darkroast.graph.plan import Step
 
 
 class Retention(NamedTuple):
@@ -32,7 +34,24 @@ _BY_KIND = {
 _OVERWRITING_ACTIVATIONS = ("leaky", "revleaky", "relie", "relu", "logistic", "tanh")
 
 
-def retention_of(node: Node) -> Retention:
+def retention_of(step: Step, *, native: bool) -> Retention:
+    """The native kernels keep a byte for each pooled value, and work the rest out again."""
+    node = step.node
+    kept = _with_torch_s_kernels(node)
+    if native and kept is _MAX_POOLING:
+        return Retention(more_like_output=0.25)
+    if native and node.kind in ("LRN", "BatchNorm"):
+        return _INPUTS
+    if native and _is_normalised(node) and getattr(node.layer, "activation", None) in SLOPES:
+        return kept._replace(outputs=False)
+    return kept._replace(outputs=kept.outputs or step.rectifies)
+
+
+def _is_normalised(node: Node) -> bool:
+    return getattr(node.layer, "statistics", None) is not None
+
+
+def _with_torch_s_kernels(node: Node) -> Retention:
     layer, kind = node.layer, node.kind
     if kind == "Pooling":
         return _MAX_POOLING if getattr(layer, "method", "MAX") == "MAX" else _INPUTS
@@ -45,7 +64,6 @@ def retention_of(node: Node) -> Retention:
     if isinstance(activation := getattr(layer, "activation", None), str):
         # A Darknet section is several steps in one: a product, BatchNorm and an activation.
         overwrites = activation in _OVERWRITING_ACTIVATIONS
-        normalises = getattr(layer, "statistics", None) is not None
         before_activation = not overwrites and activation != "linear"
-        return Retention(kind != "shortcut", overwrites, normalises + before_activation)
+        return Retention(kind != "shortcut", overwrites, _is_normalised(node) + before_activation)
     return _BY_KIND.get(kind, _INPUTS)

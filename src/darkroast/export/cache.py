@@ -22,9 +22,7 @@ _FAULTS = (OSError, DarkroastError, RuntimeError)  # the last: the user has no h
 
 
 def folder() -> Path:
-    if chosen := os.environ.get("DARKROAST_CACHE"):
-        return Path(chosen, _FOLDER)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "darkroast", _FOLDER)
+    return files.cache_folder() / _FOLDER
 
 
 def fetch(key: str) -> bytes | None:

@@ -31,6 +31,10 @@ class Layer(nn.Module):
 
     # The output is a new tensor that backward never reads, so its one reader may overwrite it.
     output_is_scratch: bool = False
+    # `forward` and any fused kernel take `slope=`, and then end with a leaky ReLU.
+    takes_slope: bool = False
+    # The layer is just a leaky ReLU of this slope, which is not negative.
+    rectifier_slope: float | None = None
     # Run the layer even when nothing reads its outputs.
     has_side_effects: bool = False
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from darkroast.errors import UsageError, nearest
 from darkroast.graph.layer import Kernel, Node
@@ -17,6 +18,7 @@ class Step:
     reads: list[int]
     writes: list[int]
     releases: list[int] = field(default_factory=list)  # slots that nothing reads afterwards
+    rectifies: bool = False  # a leaky ReLU was fused in, whose backward may read the output
 
     @property
     def is_plain(self) -> bool:
@@ -98,17 +100,25 @@ def _fuse(steps: list[Step], readers: Counter[int]) -> list[Step]:
     for step in steps:
         if fused and len(step.reads) == 1 and readers[step.reads[0]] == 1:
             last = fused[-1]
-            if last.writes == step.reads and last.is_plain and step.is_plain:
-                kernel = last.node.layer.fused_kernel(step.node.layer)
-                if kernel is not None:
-                    fused[-1] = Step(last.node, kernel, last.reads, step.writes)
-                    continue
+            if last.writes == step.reads and step.is_plain and (both := _joined(last, step)):
+                fused[-1] = both
+                continue
         fused.append(step)
     return fused
 
 
+def _joined(first: Step, second: Step) -> Step | None:
+    node, slope = first.node, second.node.layer.rectifier_slope
+    if slope is not None and node.layer.takes_slope and not (first.rectifies or node.detached):
+        rectified = partial(first.kernel, slope=slope)
+        return Step(node, rectified, first.reads, second.writes, rectifies=True)
+    kernel = node.layer.fused_kernel(second.node.layer) if first.is_plain else None
+    return None if kernel is None else Step(node, kernel, first.reads, second.writes)
+
+
 def _overwrite_scratch(steps: list[Step], readers: Counter[int]) -> None:
-    scratch = {slot for step in steps if step.node.layer.output_is_scratch for slot in step.writes}
+    writers = [step for step in steps if step.node.layer.output_is_scratch and not step.rectifies]
+    scratch = {slot for step in writers for slot in step.writes}
     for step in steps:
         if step.is_plain and step.reads:
             first = step.reads[0]

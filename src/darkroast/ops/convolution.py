@@ -1,9 +1,13 @@
-"""torch's conv2d, kept clear of a fault in its CPU kernels."""
+"""Convolution, with the leaky ReLU that usually follows."""
 
 from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor
+
+from darkroast.ops import native
+from darkroast.ops.native.convolution import Convolution, suits
+from darkroast.ops.rectifier import rectify_
 
 _WIDEST_VECTOR = 16  # floats
 
@@ -16,13 +20,17 @@ def conv2d(
     padding: Sequence[int],
     dilation: Sequence[int],
     groups: int,
+    slope: float = 1.0,
 ) -> Tensor:
-    """A strided 1x1 kernel over few channels is run as a subsampling and then a plain one.
-
-    In torch 2.13, its weight gradient overruns a buffer when the input is channels-last and has
-    fewer channels than the processor's vectors.
-    """
+    """y = leaky_relu(weight * x + bias)"""
+    is_dense = max(dilation) == 1 and suits(x, weight, stride, padding, groups)
+    if is_dense and native.takes(x, weight, bias):
+        settings = stride, padding, groups, float(slope)
+        y: Tensor = Convolution.apply(x, weight, bias, *settings)  # type: ignore[no-untyped-call]
+        return y
+    # In torch 2.13, the weight gradient of a strided 1x1 kernel overruns a buffer when the input is
+    # channels-last and has fewer channels than the processor's vectors. So subsample it first.
     pointwise = weight.shape[1] < _WIDEST_VECTOR and weight.shape[2:] == (1, 1)
     if pointwise and max(stride) > 1 and not any(padding) and weight.requires_grad:
         x, stride = x[:, :, :: stride[0], :: stride[1]], (1, 1)
-    return F.conv2d(x, weight, bias, stride, padding, dilation, groups)
+    return rectify_(F.conv2d(x, weight, bias, stride, padding, dilation, groups), slope)

@@ -4,12 +4,40 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from darkroast.ops import native
+from darkroast.ops.native.channels import MOST_CHANNELS
+from darkroast.ops.native.library import call, dense, is_worthwhile
 
 
 def local_response_norm(x: Tensor, size: int, a: float, beta: float, k: float) -> Tensor:
     """The window has an odd `size`, is centred, and is cut off at the first and last channel."""
-    result: Tensor = _LocalResponseNorm.apply(x, size, a, beta, k)  # type: ignore[no-untyped-call]
+    is_usual = beta == 0.75 and is_worthwhile(x) and max(size, x.shape[1]) <= MOST_CHANNELS
+    function = _Native if is_usual and native.takes(x) else _LocalResponseNorm
+    result: Tensor = function.apply(x, size, a, beta, k)  # type: ignore[no-untyped-call]
     return result
+
+
+class _Native(torch.autograd.Function):
+    """One pass each way (native/lrn.c), for a beta of 3/4."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, size: int, a: float, beta: float, k: float) -> Tensor:
+        x = dense(x)
+        ctx.save_for_backward(x)
+        ctx.settings = x.numel() // x.shape[1], x.shape[1], size, float(a), float(k)
+        y = torch.empty_like(x)
+        call("local_response", *ctx.settings, x, None, y)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None, None, None]:
+        (x,) = ctx.saved_tensors
+        dx = torch.empty_like(x)
+        call("local_response", *ctx.settings, x, dense(dy), dx)
+        return dx, None, None, None, None
 
 
 class _LocalResponseNorm(torch.autograd.Function):

@@ -13,6 +13,7 @@ from darkroast.caffe.layers.scale import Scale
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Kernel, Layer, Shape
+from darkroast.ops.batch_norm import batch_norm
 
 
 @LAYERS.register("BatchNorm")
@@ -23,7 +24,7 @@ class BatchNorm(CaffeLayer):
     batch's mean, its unbiased variance, and 1 for the factor that the other two are divided by.
     """
 
-    output_is_scratch = True
+    output_is_scratch = takes_slope = True
     examples = (
         Example("batch_norm_param { moving_average_fraction: 0.9 }"),
         Example("batch_norm_param { eps: 0.01 }", [(5, 3)]),
@@ -59,22 +60,24 @@ class BatchNorm(CaffeLayer):
 
     def fused_kernel(self, following: Layer) -> Kernel | None:
         if isinstance(following, Scale) and following.is_per_channel:
-            return lambda x: self.normalise(x, following.scale, following.bias)
+            return lambda x, slope=1.0: self.normalise(x, following.scale, following.bias, slope)
         return None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, slope: float = 1.0) -> Tensor:
         if x.dim() == 1:
-            return self.normalise(x[:, None], None, None)[:, 0]
-        return self.normalise(x, None, None)
+            return self.normalise(x[:, None], None, None, slope)[:, 0]
+        return self.normalise(x, None, None, slope)
 
-    def normalise(self, x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    def normalise(
+        self, x: Tensor, scale: Tensor | None, bias: Tensor | None, slope: float
+    ) -> Tensor:
         if not self.uses_batch_statistics:
             share = torch.where(self.factor == 0, 0, 1 / self.factor).detach()
             mean, variance = self.mean_sum.detach() * share, self.variance_sum.detach() * share
-            return torch.batch_norm(x, scale, bias, mean, variance, False, 0.0, self.eps, True)
-        # With a momentum of 1, torch leaves this batch's statistics in the two tensors.
+            return batch_norm(x, scale, bias, mean, variance, self.eps, slope=slope)
+        # A rate of 1 leaves this batch's statistics in the two tensors.
         mean, variance = torch.zeros_like(self.mean_sum), torch.zeros_like(self.mean_sum)
-        y = torch.batch_norm(x, scale, bias, mean, variance, True, 1.0, self.eps, True)
+        y = batch_norm(x, scale, bias, mean, variance, self.eps, rate=1.0, slope=slope)
         self.mean_sum.detach().mul_(self.decay).add_(mean)
         self.variance_sum.detach().mul_(self.decay).add_(variance if _has_spread(x) else 0)
         self.factor.detach().mul_(self.decay).add_(1)

@@ -14,6 +14,7 @@ from darkroast.caffe.layers.windows import window_setting
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Shape, format_shape
 from darkroast.ops.convolution import conv2d
+from darkroast.ops.rectifier import rectify_
 
 _BLOCK = "convolution_param"
 _MOST_AXES = 3
@@ -126,6 +127,7 @@ class Convolution(_Filtering):
     out = floor((in + 2 pad - dilation (k - 1) - 1) / stride) + 1
     """
 
+    takes_slope = True
     examples = (
         Example("convolution_param { num_output: 4 kernel_size: 3 }", [(2, 3, 6, 5)]),
         Example(
@@ -152,10 +154,11 @@ class Convolution(_Filtering):
     def flops(self, shapes: Sequence[Shape]) -> int:
         return 2 * prod(self.weight.shape[1:]) * super().flops(shapes)
 
-    def forward(self, *bottoms: Tensor) -> list[Tensor]:
+    def forward(self, *bottoms: Tensor, slope: float = 1.0) -> list[Tensor]:
         if not self.is_planar:
-            return [self.filter(x, (F.conv1d, F.conv2d, F.conv3d)) for x in bottoms]
-        settings = (self.weight, self.bias, self.stride, self.pad, self.dilation, self.group)
+            functions = (F.conv1d, F.conv2d, F.conv3d)
+            return [rectify_(self.filter(x, functions), slope) for x in bottoms]
+        settings = (self.weight, self.bias, self.stride, self.pad, self.dilation, self.group, slope)
         return [conv2d(x.contiguous(memory_format=torch.channels_last), *settings) for x in bottoms]
 
 

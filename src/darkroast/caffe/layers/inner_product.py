@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from math import prod
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from darkroast.caffe.layer import LAYERS, CaffeLayer, Example
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Shape
+from darkroast.ops.linear import linear
 
 
 @LAYERS.register("InnerProduct")
@@ -48,4 +48,4 @@ class InnerProduct(CaffeLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight.t() if self.transposed else self.weight
-        return F.linear(x.flatten(self.first_axis), weight, self.bias)
+        return linear(x.flatten(self.first_axis), weight, self.bias)

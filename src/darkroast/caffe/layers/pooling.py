@@ -13,6 +13,7 @@ from darkroast.caffe.layers.windows import window_setting
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Shape, format_shape
+from darkroast.ops.pooling import max_pool2d
 
 _LOWEST = torch.finfo(torch.float32).min
 _STOCHASTIC = "pooling_param { pool: STOCHASTIC kernel_size: 3 stride: 2 }"
@@ -100,7 +101,7 @@ class Pooling(CaffeLayer):
         if not self._torch_agrees:
             return self._pool_padded(x)
         if self.method == "MAX":
-            return F.max_pool2d(x, self.kernel, self.stride, self.pad, ceil_mode=self.rounds_up)
+            return max_pool2d(x, self.kernel, self.stride, self.pad, ceil_mode=self.rounds_up)
         return F.avg_pool2d(x, self.kernel, self.stride, self.pad, ceil_mode=self.rounds_up)
 
     def _margins(self, x: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -117,7 +118,7 @@ class Pooling(CaffeLayer):
 
     def _pool_padded(self, x: Tensor) -> Tensor:
         if self.method == "MAX":
-            return F.max_pool2d(self._padded(x, _LOWEST), self.kernel, self.stride)
+            return max_pool2d(self._padded(x, _LOWEST), self.kernel, self.stride)
         declared, overhang = self._margins(x)
         x = F.pad(x, declared)
         total, counted = (

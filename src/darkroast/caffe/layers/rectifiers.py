@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -11,6 +10,7 @@ from darkroast.caffe import fillers
 from darkroast.caffe.layer import LAYERS, CaffeLayer, Example, Values
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Kernel, Shape
+from darkroast.ops.rectifier import rectify_
 
 
 @LAYERS.register("ReLU")
@@ -21,14 +21,14 @@ class ReLU(CaffeLayer):
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:
         self.slope = message.relu_param.negative_slope
+        # With a negative slope, the result no longer tells the input's sign.
+        self.rectifier_slope = self.slope if self.slope >= 0 else None
 
     def forward(self, x: Tensor) -> Tensor:
         return F.leaky_relu(x, self.slope) if self.slope else x.relu()
 
     def in_place_kernel(self) -> Kernel | None:
-        if self.slope < 0:  # the result no longer tells the input's sign
-            return None
-        return partial(F.leaky_relu_, negative_slope=self.slope) if self.slope else torch.relu_
+        return None if self.rectifier_slope is None else partial(rectify_, slope=self.slope)
 
 
 @LAYERS.register("PReLU")

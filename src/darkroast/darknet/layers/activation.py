@@ -11,8 +11,12 @@ from darkroast.darknet.layers.base import LAYERS, Context, DarknetLayer, Example
 from darkroast.errors import nearest
 from darkroast.formats.darknet.cfg import Section
 from darkroast.graph.layer import Kernel
+from darkroast.ops.rectifier import rectify_
 
 _EPSILON = 1e-4
+
+# The activations that are leaky ReLUs.
+SLOPES = {"linear": 1.0, "leaky": 0.1, "revleaky": 0.1, "relie": 0.01, "relu": 0.0}
 
 
 def _stair(x: Tensor) -> Tensor:
@@ -31,11 +35,7 @@ def _share_of_channels(x: Tensor) -> Tensor:
 
 # Each may overwrite its argument.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "linear": lambda x: x,
-    "leaky": partial(F.leaky_relu, negative_slope=0.1, inplace=True),
-    "revleaky": partial(F.leaky_relu, negative_slope=0.1, inplace=True),
-    "relie": partial(F.leaky_relu, negative_slope=0.01, inplace=True),
-    "relu": torch.relu_,
+    **{name: partial(rectify_, slope=slope) for name, slope in SLOPES.items()},
     "relu6": F.relu6,
     "ramp": lambda x: x.relu() + 0.1 * x,
     "logistic": torch.sigmoid_,

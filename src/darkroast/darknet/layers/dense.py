@@ -20,6 +20,7 @@ from darkroast.darknet.layers.weighted import WeightedLayer
 from darkroast.darknet.layers.windows import slide
 from darkroast.formats.darknet.cfg import Section
 from darkroast.graph.layer import Shape, format_shape
+from darkroast.ops.linear import linear
 
 _FIXED_SIZE = "this net runs only at the cfg's width and height"
 
@@ -51,7 +52,7 @@ class Connected(WeightedLayer):
         return [(batch, self.weight.shape[0], 1, 1)]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.finish(F.linear(x.flatten(1), self.weight, self.early_bias))[..., None, None]
+        return self.finish(linear(x.flatten(1), self.weight, self.early_bias))[..., None, None]
 
 
 @LAYERS.register("local")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from darkroast.darknet.layers.base import LAYERS, Context, DarknetLayer, Example
 from darkroast.formats.darknet.cfg import Section
 from darkroast.graph.layer import Shape
+from darkroast.ops.batch_norm import batch_norm
 
 EPSILON = 1e-5
 ROLLING_RATE = 0.1
@@ -35,11 +36,10 @@ class Statistics(nn.Module):
         self.mean.zero_()
         self.variance.fill_(1)
 
-    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
+    def forward(self, x: Tensor, bias: Tensor, slope: float = 1.0) -> Tensor:
         measured = self.training and x.numel() > x.shape[1]  # one value has no variance
-        return F.batch_norm(
-            x, self.mean, self.variance, self.scale, bias, measured, ROLLING_RATE, EPSILON
-        )
+        terms = self.scale, bias, self.mean, self.variance
+        return batch_norm(x, *terms, EPSILON, rate=ROLLING_RATE if measured else None, slope=slope)
 
 
 @LAYERS.register("batchnorm")

@@ -11,6 +11,7 @@ from darkroast.darknet.layers.base import LAYERS, Context, DarknetLayer, Example
 from darkroast.darknet.layers.windows import Antialiasing, read_strides, slide
 from darkroast.formats.darknet.cfg import Section
 from darkroast.graph.layer import Shape
+from darkroast.ops.pooling import max_pool2d
 
 
 class _WindowPool(DarknetLayer):
@@ -64,16 +65,16 @@ class MaxPool(_WindowPool):
         return [(batch, self.depth or channels, *self.blur.sides(self, (height, width)))]
 
     def forward(self, x: Tensor) -> Tensor:
-        before, after = self.ends
+        (before, after), kernel = self.ends, (self.size, self.size)
         if self.depth:
             x = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % self.depth), value=-math.inf)
             y = torch.unflatten(x, 1, (-1, self.depth)).amax(1)
         elif before == after <= self.size // 2:
-            y = F.max_pool2d(x, self.size, self.strides, before)
+            y = max_pool2d(x, kernel, self.strides, (before, before))
         elif (self.size, self.strides, self.ends) == (2, (2, 2), (0, 1)):
-            y = F.max_pool2d(x, 2, 2, ceil_mode=True)  # the usual case, without a padded copy
+            y = max_pool2d(x, kernel, self.strides, ceil_mode=True)  # usual, and needs no copy
         else:
-            y = F.max_pool2d(F.pad(x, self.ends * 2, value=-math.inf), self.size, self.strides)
+            y = max_pool2d(F.pad(x, self.ends * 2, value=-math.inf), kernel, self.strides)
         return self.blur(y)
 
 

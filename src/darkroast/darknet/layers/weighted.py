@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from darkroast.darknet.layers.activation import ACTIVATIONS, read_activation
+from darkroast.darknet.layers.activation import ACTIVATIONS, SLOPES, read_activation
 from darkroast.darknet.layers.base import Context, DarknetLayer, fill_uniform
 from darkroast.darknet.layers.normalisation import Statistics
 from darkroast.formats.darknet.cfg import Section
@@ -51,9 +51,11 @@ class WeightedLayer(DarknetLayer):
         return self.bias if self.statistics is None else None
 
     def finish(self, product: Tensor) -> Tensor:
-        if self.statistics is not None:
-            product = self.statistics.forward(product, self.bias)
-        return ACTIVATIONS[self.activation](product)
+        if self.statistics is None:
+            return ACTIVATIONS[self.activation](product)
+        if self.activation in SLOPES:
+            return self.statistics.forward(product, self.bias, SLOPES[self.activation])
+        return ACTIVATIONS[self.activation](self.statistics.forward(product, self.bias))
 
     def check_channels(self, shape: Shape, expected: int) -> tuple[int, int, int]:
         """Return the input's batch, height and width."""

@@ -1,0 +1,109 @@
+"""A convolution with its bias and leaky ReLU, by the quickest method for each of its three sums."""
+
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from darkroast.ops.native import product, winograd
+from darkroast.ops.native.channels import MOST_CHANNELS, rectify_backward
+from darkroast.ops.native.library import LANES, Window, new_images, vector_unit
+
+_LEAST_PRODUCTS = 2**21  # under this, the calls cost more than they save
+_MOST_GROUPS = 4
+
+
+def suits(
+    x: Tensor, weight: Tensor, stride: Sequence[int], pad: Sequence[int], groups: int
+) -> bool:
+    """With AVX-512, torch's kernels have twice the lanes of these."""
+    if x.dim() != 4 or x.shape[1] != weight.shape[1] * groups or vector_unit() != "AVX2":
+        return False
+    window = _window(x, weight, stride, pad)
+    return (
+        groups <= _MOST_GROUPS
+        and LANES * groups <= len(weight) <= MOST_CHANNELS
+        and min(window.rows, window.columns) > 0
+        and len(x) * window.rows * window.columns * weight.numel() >= _LEAST_PRODUCTS
+    )
+
+
+class Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        stride: Sequence[int],
+        pad: Sequence[int],
+        groups: int,
+        slope: float,
+    ) -> Tensor:
+        window = _window(x, weight, stride, pad)
+        y = new_images(len(x), len(weight), window.rows, window.columns)
+        method = _method(x, weight, groups, window)
+        biases = [None] * groups if bias is None else bias.contiguous().chunk(groups)
+        for (x_part, y_part, kernel), shift in zip(
+            _split(groups, x, y, weight), biases, strict=True
+        ):
+            method.correlate(x_part, kernel, window, y_part, shift, slope)
+        ctx.save_for_backward(x, weight, None if slope == 1 else y)
+        ctx.settings = window, groups, slope, method
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, y = ctx.saved_tensors
+        window, groups, slope, method = ctx.settings
+        wants_x, wants_weight, wants_bias = ctx.needs_input_grad[:3]
+        dx = dweight = dbias = None
+        if y is not None:
+            dy, dbias = rectify_backward(y, slope, dy)
+        elif wants_bias:
+            dbias = dy.sum((0, 2, 3))
+        if wants_weight:
+            dweight = new_images(*weight.shape)
+            for x_part, dy_part, out in _split(groups, x, dy, dweight):
+                method.weight_gradient(x_part, dy_part, window, out)
+        if wants_x:
+            dx = _input_gradient(x, weight, dy, window, groups)
+        return dx, dweight, dbias if wants_bias else None, None, None, None, None
+
+
+def _input_gradient(x: Tensor, weight: Tensor, dy: Tensor, w: Window, groups: int) -> Tensor:
+    """At a stride of 1 it is itself a convolution, of dy with the flipped kernel."""
+    pad = w.height - 1 - w.pad_y, w.width - 1 - w.pad_x
+    mostly_padding = x.shape[2] * x.shape[3] > 2 * w.rows * w.columns
+    if w.stride_y > 1 or w.stride_x > 1 or min(pad) < 0 or mostly_padding:
+        settings = (w.stride_y, w.stride_x), (w.pad_y, w.pad_x), (1, 1), False, (0, 0), groups
+        gradients: list[Tensor] = torch.ops.aten.convolution_backward(
+            dy, x, weight, None, *settings, (True, False, False)
+        )
+        return gradients[0]
+    window, dx = _window(dy, weight, (1, 1), pad), new_images(*x.shape)
+    method = _method(x, weight, groups, window)
+    for dy_part, dx_part, kernel in _split(groups, dy, dx, weight):
+        method.correlate_back(dy_part, kernel, window, dx_part)
+    return dx
+
+
+def _window(x: Tensor, weight: Tensor, stride: Sequence[int], pad: Sequence[int]) -> Window:
+    kernel = weight.shape[2:]
+    axes = zip(x.shape[2:], kernel, stride, pad, strict=True)
+    return Window(*kernel, *stride, *pad, *((n + 2 * p - k) // s + 1 for n, k, s, p in axes))
+
+
+def _method(x: Tensor, weight: Tensor, groups: int, window: Window) -> ModuleType:
+    outputs, channels = weight.shape[:2]
+    return winograd if winograd.pays(len(x), channels, outputs // groups, window) else product
+
+
+def _split(groups: int, a: Tensor, b: Tensor, weight: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    if groups == 1:
+        return iter([(a, b, weight)])
+    return zip(a.chunk(groups, 1), b.chunk(groups, 1), weight.chunk(groups), strict=True)

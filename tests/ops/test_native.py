@@ -1,0 +1,228 @@
+"""The C kernels against torch's own operators in double precision."""
+
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from darkroast.ops import native
+from darkroast.ops.batch_norm import batch_norm
+from darkroast.ops.convolution import conv2d
+from darkroast.ops.linear import linear
+from darkroast.ops.lrn import local_response_norm
+from darkroast.ops.native import descent, library, product
+from darkroast.ops.native.convolution import Convolution
+from darkroast.ops.pooling import max_pool2d
+from tests.support.shared import needs
+
+pytestmark = [
+    pytest.mark.skipif(not library.suits_this_machine(), reason="needs Linux and AVX2"),
+    needs(shutil.which("gcc"), "needs gcc"),
+]
+
+LAYOUTS = {
+    "channels-last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "planar": lambda x: x.contiguous(),
+    "slice": lambda x: torch.cat([x, x], 1).contiguous(memory_format=torch.channels_last)[
+        :, x.shape[1] :
+    ],
+    "crop": lambda x: F.pad(x, (1, 2, 1, 0)).contiguous(memory_format=torch.channels_last)[
+        :, :, 1:, 1:-2
+    ],
+}
+
+
+def random(*shape, layout="channels-last"):
+    x = torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+    return LAYOUTS[layout](x) if x.dim() == 4 else x
+
+
+def assert_agree(ours, theirs, *tensors, layout="channels-last"):
+    """The result and every gradient, to 1e-5 of the largest value. Ours must be native."""
+    singles = [t.detach().requires_grad_() for t in tensors]
+    doubles = [t.detach().double().contiguous().requires_grad_() for t in tensors]
+    y, expected = ours(*singles), theirs(*doubles)
+    assert isinstance(y.grad_fn, torch.autograd.function.BackwardCFunction)
+    dy = random(*y.shape, layout=layout)
+    dy *= (expected.abs() > 1e-3) | ((expected == 0) & (y == 0))  # rounding may cross the kink
+    before = dy.clone()
+    found = [y, *torch.autograd.grad(y, singles, dy)]
+    wanted = [expected, *torch.autograd.grad(expected, doubles, dy.double())]
+    assert torch.equal(dy, before)
+    for a, b in zip(found, wanted, strict=True):
+        torch.testing.assert_close(a.double(), b, rtol=0, atol=1e-5 * b.abs().max().item())
+
+
+def assert_convolves(x, outputs, kernel, stride, pad, groups=1, slope=1.0, layout="channels-last"):
+    weight = random(outputs, x.shape[1] // groups, *kernel, layout=layout)
+    assert_agree(
+        lambda *t: Convolution.apply(*t, stride, pad, groups, slope),
+        lambda *t: F.leaky_relu(F.conv2d(*t, stride, pad, 1, groups), slope),
+        *(x, weight, random(outputs)),
+        layout=layout,
+    )
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+@given(
+    count=st.integers(1, 3),
+    channels=st.integers(1, 40),
+    outputs=st.integers(8, 40),
+    size=pairs(1, 14),
+    kernel=pairs(1, 5),
+    stride=st.just((1, 1)) | pairs(1, 3),
+    pad=pairs(0, 3),
+    groups=st.integers(1, 2),
+    slope=st.sampled_from([0.0, 0.1, 1.0]),
+    layout=st.sampled_from(list(LAYOUTS)),
+)
+def test_any_convolution(
+    count, channels, outputs, size, kernel, stride, pad, groups, slope, layout
+):
+    assume(all(n + 2 * p >= k for n, p, k in zip(size, pad, kernel, strict=True)))
+    x = random(count, channels * groups, *size, layout=layout)
+    assert_convolves(x, outputs * groups, kernel, stride, pad, groups, slope, layout)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("shape", "outputs", "size", "pad", "groups"),
+    [
+        ((2, 32, 23, 18), 43, 3, 1, 1),
+        ((5, 42, 38, 41), 48, 3, 0, 2),  # several chunks
+        ((2, 20, 21, 16), 50, 5, 2, 1),
+        ((9, 64, 12, 12), 64, 5, 0, 2),
+        ((2, 32, 20, 20), 32, 3, 3, 1),
+    ],
+)
+def test_winograd(shape, outputs, size, pad, groups, layout, monkeypatch):
+    monkeypatch.delattr(product, "correlate")  # so that the plain method cannot be what ran
+    x = random(*shape, layout=layout)
+    assert_convolves(x, outputs, (size, size), (1, 1), (pad, pad), groups, 0.1, layout)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "size", "stride"),
+    [((2, 3, 99, 101), 20, 7, 2), ((1, 700, 9, 9), 300, 3, 2), ((3, 300, 30, 30), 530, 1, 1)],
+)
+def test_convolutions_of_many_blocks(shape, outputs, size, stride):
+    assert_convolves(random(*shape), outputs, (size, size), (stride, stride), (size // 2,) * 2)
+
+
+def test_descent():
+    w, g, h = (random(300, 100, 3, 3).roll(shift, 0).contiguous() for shift in range(3))
+    step = 0.9 * h + 0.01 * (g + 0.5 * w)
+    expected = w - step, step
+    assert descent.suits(w, g, h)
+    descent.descend(w, g, h, 0.01, 0.9, 0.5)
+    torch.testing.assert_close((w, h), expected)
+    assert not descent.suits(w, g.transpose(2, 3), h)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("rows", [2, 17, 64])
+def test_linear(rows, transposed):
+    weight = random(2501, 421).t() if transposed else random(421, 2501)
+    assert_agree(linear, F.linear, random(rows, 2501), weight, random(421))
+
+
+@pytest.mark.parametrize("layout", ["channels-last", "slice"])
+@pytest.mark.parametrize("rate", [None, 0.1])
+@pytest.mark.parametrize(("channels", "slope"), [(3, 0.1), (24, 0.0), (131, 1.0)])
+def test_batch_norm(channels, slope, rate, layout):
+    mean, variance = random(channels), random(channels).abs() + 0.5
+    stored = mean.double(), variance.double()
+    assert_agree(
+        lambda *t: batch_norm(*t, mean, variance, 1e-5, rate=rate, slope=slope),
+        lambda x, *t: F.leaky_relu(F.batch_norm(x, *stored, *t, rate is not None, 0.1), slope),
+        *(random(3, channels, 67, 59, layout=layout), random(channels), random(channels).flip(0)),
+        layout=layout,
+    )
+    torch.testing.assert_close((mean, variance), tuple(t.float() for t in stored))
+
+
+def test_batch_norm_keeps_a_small_variance_about_a_large_mean():
+    x = random(4, 8, 50, 50) + 1e4
+    mean, variance = torch.zeros(8), torch.zeros(8)
+    batch_norm(x, None, None, mean, variance, 1e-5, rate=1.0)
+    torch.testing.assert_close(variance, x.double().var((0, 2, 3)).float(), rtol=1e-5, atol=0)
+
+
+@given(
+    channels=st.integers(8, 21),
+    size=pairs(46, 50),
+    kernel=pairs(1, 5),
+    stride=pairs(1, 4),
+    padded=st.booleans(),
+    ceil_mode=st.booleans(),
+    layout=st.sampled_from(["channels-last", "slice", "crop"]),
+)
+def test_max_pool_with_ties(channels, size, kernel, stride, padded, ceil_mode, layout):
+    window = kernel, stride, [k // 2 * padded for k in kernel]
+    assert_agree(
+        lambda x: max_pool2d(x, *window, ceil_mode=ceil_mode),
+        lambda x: F.max_pool2d(x, *window, ceil_mode=ceil_mode),
+        random(2, channels, *size, layout=layout).round_(),
+        layout=layout,
+    )
+
+
+@pytest.mark.parametrize(("channels", "size"), [(8, 3), (21, 5), (9, 21)])
+def test_lrn(channels, size):
+    assert_agree(
+        lambda x: local_response_norm(x, size, 0.8 / size, 0.75, 2),
+        lambda x: F.local_response_norm(x, size, 0.8, 0.75, 2),
+        random(2, channels, 50, 50),
+    )
+
+
+def small_net(x, w=random(32, 32, 3, 3)):  # noqa: B008 (a trace would draw it again)
+    x = conv2d(x, w, None, (1, 1), (1, 1), (1, 1), 1, 0.0)
+    x = batch_norm(x, None, None, torch.zeros(32), torch.ones(32), 1e-5, rate=0.1, slope=0.0)
+    x = max_pool2d(x, (2, 2), (2, 2))
+    return conv2d(x, w, None, (2, 2), (1, 1), (1, 1), 1, 0.0)
+
+
+def test_a_nan_is_never_swallowed():
+    x = random(4, 32, 40, 40)
+    x[1, 5, 7, 7] = torch.nan
+    assert small_net(x).isnan().any()
+    assert max_pool2d(x, (3, 3), (2, 2)).isnan().sum() == 1
+
+
+def test_results_do_not_depend_on_the_threads():
+    x, weight = random(4, 32, 40, 40).requires_grad_(), random(48, 32, 1, 1).requires_grad_()
+    results, before = [], torch.get_num_threads()
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        y = Convolution.apply(x, weight, None, (1, 1), (0, 0), 1, 0.0)
+        y = batch_norm(y, None, None, torch.zeros(48), torch.ones(48), 1e-5, rate=0.1)
+        results.append([y, *torch.autograd.grad(y, [x, weight], random(*y.shape))])
+    torch.set_num_threads(before)
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_and_function_transforms_see_torch_s_own_operators():
+    x = random(4, 32, 40, 40)
+    other = x.flip(0)
+    with native.disabled():
+        expected = small_net(other)
+    torch.testing.assert_close(torch.jit.trace(small_net, x)(other), expected)
+    pooled = torch.func.grad(lambda x: max_pool2d(x, (2, 2), (2, 2)).sum())(x)
+    assert pooled.sum() == x.numel() / 4
+
+
+def test_second_derivatives_work_where_the_kernels_are_disabled():
+    x = random(4, 32, 40, 40).requires_grad_()
+    with native.disabled():
+        y = max_pool2d(x, (2, 2), (2, 2))
+    (dx,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+    assert torch.autograd.grad(dx.sum(), x)[0].sum() == 2 * y.numel()
+    assert library.takes(x)
