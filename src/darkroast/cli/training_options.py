@@ -1,4 +1,4 @@
-"""Arguments and options that `train` and `dist` share."""
+"""Arguments and options that `train`, `time` and `dist` share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +24,15 @@ ReadTimeoutOption = Annotated[
 ]
 ClearOption = Annotated[
     bool, typer.Option("--clear", help="Start at iteration 0 whatever Darknet weights say.")
+]
+AmpOption = Annotated[
+    bool, typer.Option("--amp", help="Run convolutions and dense layers in bfloat16.")
+]
+CompileOption = Annotated[
+    bool, typer.Option("--compile", help="Compile the net first, which can take minutes.")
+]
+AutotuneOption = Annotated[
+    bool, typer.Option("--autotune", help="Let cuDNN take its quickest kernels; runs then differ.")
 ]
 
 

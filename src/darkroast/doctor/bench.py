@@ -67,6 +67,7 @@ class Bench:
                     Problem("error", f"{module} does not import: {error}", fix=fix)
                 )
         if not found.problems:
+            _survey_kernels(found)
             _survey_devices(found)
         return found
 
@@ -111,6 +112,17 @@ class Bench:
             for format_name in _FORMATS
             for case in import_module(f"darkroast.{format_name}.examples").example_cases()
         }
+
+
+def _survey_kernels(found: Survey) -> None:
+    from darkroast.ops.native import library
+
+    with notices.collecting():  # it is a problem of the report instead
+        cause = library.why_missing()
+    found.versions["CPU kernels"] = "torch's" if cause else "darkroast's"
+    if cause:
+        fix = library.NO_COMPILER_FIX if library.suits_this_machine() else None
+        found.problems.append(Problem("info", f"the fast CPU kernels are off: {cause}", fix=fix))
 
 
 def _survey_devices(found: Survey) -> None:

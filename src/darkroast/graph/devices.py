@@ -127,13 +127,18 @@ def release_cached_memory(device: torch.device) -> None:
 
 
 @contextmanager
-def faithful_arithmetic(device: torch.device) -> Iterator[None]:
-    """On CUDA, use true float32 (TF32 is off by 1e-3) and kernels that repeat their results."""
+def faithful_arithmetic(device: torch.device, *, autotune: bool = False) -> Iterator[None]:
+    """On CUDA, use true float32 (TF32 is off by 1e-3) and kernels that repeat their results.
+
+    With `autotune`, cuDNN takes the quickest kernels, whether they repeat or not.
+    """
     if device.type != "cuda":
         yield
         return
     cudnn = torch.backends.cudnn
-    with cudnn.flags(enabled=cudnn.enabled, deterministic=True, allow_tf32=False):
+    with cudnn.flags(
+        cudnn.enabled, benchmark=autotune, deterministic=not autotune, allow_tf32=False
+    ):
         yield
 
 

@@ -35,6 +35,8 @@ class Layer(nn.Module):
     takes_slope: bool = False
     # The layer is just a leaky ReLU of this slope, which is not negative.
     rectifier_slope: float | None = None
+    # It draws no random numbers and reads no values back, so it may be compiled or run in bfloat16.
+    is_plain_maths: bool = False
     # Run the layer even when nothing reads its outputs.
     has_side_effects: bool = False
 

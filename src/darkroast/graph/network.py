@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 from darkroast.errors import DefinitionError
 from darkroast.graph.layer import Clock, Node, Shape
-from darkroast.graph.plan import Plan, Step, make_plan
+from darkroast.graph.plan import Plan, Step, as_sequence, make_plan
+from darkroast.graph.tuning import Tuning, tuned
 
 Observer = Callable[[Node, Sequence[Tensor], Sequence[Tensor]], None]
+_UNTUNED = Tuning()
 
 
 class Network(nn.Module):
@@ -34,10 +36,11 @@ class Network(nn.Module):
         self.outputs = list(outputs)
         self.source = source
         self.clock = Clock()
+        self.tuning = Tuning()  # of passes in training mode
         self.layers = nn.ModuleList(node.layer for node in nodes)
         self.register_buffer("_marker", torch.empty(0), persistent=False)
         self._observer: Observer | None = None
-        self._plans: dict[tuple[tuple[str, ...], tuple[str, ...], bool], Plan] = {}
+        self._plans: dict[tuple[tuple[str, ...], tuple[str, ...], bool, Tuning], Plan] = {}
         for index, node in enumerate(nodes):
             node.layer.clock = self.clock
             node.layer.random_key = f"layer {index}"
@@ -77,21 +80,18 @@ class Network(nn.Module):
             except (RuntimeError, IndexError, ValueError, DefinitionError):
                 self._blame_shapes(step, arguments)
                 raise
-            results = (result,) if isinstance(result, Tensor) else result
-            for slot, value in zip(step.writes, results, strict=False):
-                values[slot] = value
+            step.store(result, values)
             if observer is not None:
-                observer(step.node, arguments, results)
-            for slot in step.releases:
-                values[slot] = None
+                observer(step.node, arguments, as_sequence(result))
         return {name: values[slot] for name, slot in plan.results.items()}
 
     def plan(
         self, fed: Sequence[str], outputs: Sequence[str] | None = None, *, optimise: bool = True
     ) -> Plan:
-        key = (tuple(fed), tuple(self.outputs if outputs is None else outputs), optimise)
+        tuning = self.tuning if optimise and self.training else _UNTUNED
+        key = (tuple(fed), tuple(self.outputs if outputs is None else outputs), optimise, tuning)
         if key not in self._plans:
-            self._plans[key] = make_plan(self.nodes, key[0], key[1], optimise=optimise)
+            self._plans[key] = tuned(make_plan(self.nodes, *key[:2], optimise=optimise), tuning)
         return self._plans[key]
 
     def pruned(self, fed: Sequence[str], outputs: Sequence[str]) -> "Network":
@@ -135,7 +135,8 @@ class Network(nn.Module):
 
     def _blame_shapes(self, step: Step, arguments: Sequence[Tensor]) -> None:
         """Raise the layer's own account of a failure, if its input shapes are the cause."""
+        own = arguments[: len(step.node.inputs)]  # a tuned step also reads for later layers
         try:
-            self._output_shapes(step.node, [tuple(tensor.shape) for tensor in arguments])
+            self._output_shapes(step.node, [tuple(tensor.shape) for tensor in own])
         except DefinitionError as error:
             raise error from None

@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
+
+from torch import Tensor
 
 from darkroast.errors import UsageError, nearest
 from darkroast.graph.layer import Kernel, Node
@@ -23,6 +26,17 @@ class Step:
     @property
     def is_plain(self) -> bool:
         return self.kernel is self.node.layer
+
+    def store(self, result: Tensor | Sequence[Tensor], values: list[Any] | dict[int, Any]) -> None:
+        """Put the kernel's result in its slots, and empty those that are done with."""
+        for slot, value in zip(self.writes, as_sequence(result), strict=False):
+            values[slot] = value
+        for slot in self.releases:
+            values[slot] = None
+
+
+def as_sequence(result: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
+    return (result,) if isinstance(result, Tensor) else result
 
 
 @dataclass(frozen=True)

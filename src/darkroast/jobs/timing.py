@@ -13,6 +13,8 @@ from darkroast.frontends import frontend_for
 from darkroast.graph import devices
 from darkroast.graph.layer import Node
 from darkroast.graph.network import Network
+from darkroast.graph.plan import as_sequence
+from darkroast.graph.tuning import Tuning
 
 _WARM_UP_PASSES = 2
 _LAYER_PASSES = 3
@@ -43,12 +45,18 @@ def time_model(
     device: str | None = None,
     by_layer: bool = True,
     allow_python: bool = False,
+    **tuning: bool,
 ) -> Timing:
-    """Return medians over `iterations` passes in training mode, on made-up data."""
+    """Return medians over `iterations` passes in training mode, on made-up data.
+
+    The further options are `Tuning`'s fields.
+    """
     frontend, path = frontend_for(definition)
     network, feed = frontend.timing_pass(
         path, devices.choose_device(device), allow_python=allow_python
     )
+    network.tuning = Tuning(**tuning)
+    network.tuning.require_support(network.device)
     return time_network(network, feed, iterations=iterations, by_layer=by_layer)
 
 
@@ -57,7 +65,7 @@ def time_network(
 ) -> Timing:
     chosen = network.device
     devices.keep_freed_memory()
-    with devices.faithful_arithmetic(chosen):
+    with devices.faithful_arithmetic(chosen, autotune=network.tuning.autotune):
         passes = [
             _one_pass(network, chosen, lambda: network(feed).values())
             for _ in range(_WARM_UP_PASSES + iterations)
@@ -92,8 +100,8 @@ def time_layers(
 
     def time_alone(node: Node, inputs: Sequence[Tensor], _: Sequence[Tensor]) -> None:
         def forward() -> Iterable[Tensor]:
-            result = node.layer(*(x.detach().requires_grad_(x.requires_grad) for x in inputs))
-            return [result] if isinstance(result, Tensor) else result
+            own = (x.detach().requires_grad_(x.requires_grad) for x in inputs)
+            return as_sequence(node.layer(*own))
 
         forwards, backwards = zip(
             *(_one_pass(node.layer, network.device, forward) for _ in range(passes)),

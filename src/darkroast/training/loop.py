@@ -20,6 +20,7 @@ from darkroast.training.progress import live_tensors
 from darkroast.training.recipe import Batch, Occasion, Scores
 from darkroast.training.saver import Saver
 from darkroast.training.signals import SignalRequests
+from darkroast.training.uploads import uploading
 
 
 class Loop:
@@ -80,7 +81,9 @@ class Loop:
         """Try one update, and return whether it was made."""
         recipe, progress, began = self.recipe, self.progress, time.perf_counter()
         self._exchange.before_step()
-        self._stream = self._stream or self._source.batches(self._exchange.requests())
+        self._stream = self._stream or uploading(
+            self._source.batches(self._exchange.requests()), recipe.network.device
+        )
         result = self._gradients.run(self._stream, progress)
         self.last_batches = result.batches
         accepted = self._guard.accepts(result)

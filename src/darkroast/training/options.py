@@ -23,6 +23,9 @@ class TrainOptions:
     read_timeout: float = DEFAULT_TIMEOUT  # seconds on one record before its reader counts as hung
     clear: bool = False  # start at iteration 0 whatever Darknet weights say
     allow_python: bool = False
+    amp: bool = False  # these three are `Tuning`'s
+    compile: bool = False
+    autotune: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from darkroast.data.quarantine import Quarantine
 from darkroast.errors import DeviceError, Interrupted, WriteFailed
 from darkroast.formats.images import encode_image
 from darkroast.graph import devices
+from darkroast.graph.tuning import Tuning
 from darkroast.training.batches import BatchSource, default_workers
 from darkroast.training.evaluator import Evaluator
 from darkroast.training.events import Ended, Event, Listener, Started, Stepped
@@ -58,6 +59,8 @@ class Run:
         exchange: Exchange | None = None,
     ) -> None:
         self.recipe = recipe
+        recipe.network.tuning = Tuning(options.amp, options.compile, options.autotune)
+        recipe.network.tuning.require_support(recipe.network.device)
         self._exchange = exchange = exchange or Exchange(recipe)
         self._listeners = list(listeners)
         self._writer: SnapshotWriter | None = None
@@ -96,6 +99,11 @@ class Run:
             self.loop = self.loop_class(exchange, self._source, evaluators, self._saver, self._emit)
             self._resources = stack.pop_all()
 
+    @property
+    def seconds_waited(self) -> float:
+        """By the loop, for training data."""
+        return self._source.seconds_waited
+
     def __enter__(self) -> "Run":
         return self
 
@@ -129,7 +137,8 @@ class Run:
 
     def train(self) -> TrainResult:
         devices.keep_freed_memory()
-        with self._logged(), devices.faithful_arithmetic(self.recipe.network.device):
+        device, autotune = self.recipe.network.device, self.recipe.network.tuning.autotune
+        with self._logged(), devices.faithful_arithmetic(device, autotune=autotune):
             try:
                 self.loop.run()
             except RuntimeError as error:
@@ -170,8 +179,10 @@ class Run:
             status, message = "interrupted" if stopped else "failed", str(error)
             raise
         finally:
-            seconds, waited = time.perf_counter() - began, self._source.seconds_waited
-            self._emit(Ended(self.progress.iteration, status, message, seconds, waited))
+            seconds = time.perf_counter() - began
+            self._emit(
+                Ended(self.progress.iteration, status, message, seconds, self.seconds_waited)
+            )
 
     def _save_preview(self, event: Event) -> None:
         if isinstance(event, Stepped) and self.loop.last_batches:

@@ -24,7 +24,7 @@ class BatchNorm(CaffeLayer):
     batch's mean, its unbiased variance, and 1 for the factor that the other two are divided by.
     """
 
-    output_is_scratch = takes_slope = True
+    output_is_scratch = is_plain_maths = takes_slope = True
     examples = (
         Example("batch_norm_param { moving_average_fraction: 0.9 }"),
         Example("batch_norm_param { eps: 0.01 }", [(5, 3)]),

@@ -69,7 +69,7 @@ class _Filtering(_Sliding):
     """Each bottom gives a top, through the same weights."""
 
     bottom_counts = top_counts = (1, MANY)
-    output_is_scratch = True
+    output_is_scratch = is_plain_maths = True
     weight: Tensor
     bias: Tensor | None
 

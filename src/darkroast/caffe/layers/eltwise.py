@@ -17,7 +17,7 @@ class Eltwise(CaffeLayer):
     """The sum (weighted by `coeff`), product or maximum of bottoms of one shape."""
 
     bottom_counts = (2, MANY)
-    output_is_scratch = True
+    output_is_scratch = is_plain_maths = True
     examples = (
         Example("", [(2, 3, 4, 5)] * 2),
         Example("eltwise_param { coeff: 0.5 coeff: -1 coeff: 2 }", [(2, 3, 4)] * 3),

@@ -15,7 +15,7 @@ from darkroast.ops.linear import linear
 class InnerProduct(CaffeLayer):
     """y = x w^T + b, over x flattened from `axis` on. With `transpose`, w is stored as w^T."""
 
-    output_is_scratch = True
+    output_is_scratch = is_plain_maths = True
     examples = (
         Example("inner_product_param { num_output: 4 }"),
         Example("inner_product_param { num_output: 3 axis: 2 transpose: true bias_term: false }"),

@@ -19,6 +19,7 @@ def _resized(shape: Shape, axis: int, size: int) -> Shape:
 class Concat(CaffeLayer):
     """Join the bottoms along `axis`."""
 
+    is_plain_maths = True
     bottom_counts = (1, MANY)
     examples = (
         Example("", [(2, 3, 4, 5), (2, 1, 4, 5)]),

@@ -56,6 +56,7 @@ class Pooling(CaffeLayer):
         self.gives_mask = len(message.top) == 2
         if self.gives_mask and self.method != "MAX":
             raise self.spec.error("only MAX pooling has a second top", "top", fix="remove it")
+        self.is_plain_maths = self.method != "STOCHASTIC" and not self.gives_mask
         self.is_global = settings.global_pooling
         floors = schema.enum_name(settings, "round_mode") == "FLOOR" or settings.torch_pooling
         self.rounds_up = settings.ceil_mode and not floors

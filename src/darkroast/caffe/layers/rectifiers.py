@@ -17,6 +17,7 @@ from darkroast.ops.rectifier import rectify_
 class ReLU(CaffeLayer):
     """y = max(x, 0) + negative_slope * min(x, 0)."""
 
+    is_plain_maths = True
     examples = (Example(), Example("relu_param { negative_slope: 0.1 }"))
 
     def setup(self, message: Message, shapes: Sequence[Shape]) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from darkroast.cli import options as shared
+from darkroast.cli import training_options as training
 from darkroast.errors import printable
 
 
@@ -19,13 +20,23 @@ def time(
     layers: Annotated[bool, typer.Option(help="Time each layer alone too.")] = True,
     device: shared.DeviceOption = "auto",
     allow_python: shared.AllowPythonOption = False,
+    amp: training.AmpOption = False,
+    compile_net: training.CompileOption = False,
+    autotune: training.AutotuneOption = False,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Time a net's forward and backward passes."""
     from darkroast.jobs.timing import time_model
 
     timing = time_model(
-        model, iterations=iterations, device=device, by_layer=layers, allow_python=allow_python
+        model,
+        iterations=iterations,
+        device=device,
+        by_layer=layers,
+        allow_python=allow_python,
+        amp=amp,
+        compile=compile_net,
+        autotune=autotune,
     )
     if as_json:
         shared.print_json(asdict(timing))

@@ -34,6 +34,9 @@ def train(
     read_timeout: training.ReadTimeoutOption = limits.READ_SECONDS,
     clear: training.ClearOption = False,
     allow_python: shared.AllowPythonOption = False,
+    amp: training.AmpOption = False,
+    compile_net: training.CompileOption = False,
+    autotune: training.AutotuneOption = False,
     nproc: Annotated[
         int | None, typer.Option(min=1, help="Train with this many ranks, each with a full batch.")
     ] = None,
@@ -62,6 +65,9 @@ def train(
         "read_timeout": read_timeout,
         "clear": clear,
         "allow_python": allow_python,
+        "amp": amp,
+        "compile": compile_net,
+        "autotune": autotune,
     }
     devices = _devices(device, nproc, gpus)
     if place := Place.of_this_process():

@@ -83,6 +83,7 @@ def read_activation(section: Section, default: str, key: str = "activation") -> 
 class Activation(DarknetLayer):
     """y = f(x)"""
 
+    is_plain_maths = True
     examples = tuple(Example(f"[activation] activation={name}") for name in ACTIVATIONS)
 
     def __init__(self, section: Section, context: Context) -> None:

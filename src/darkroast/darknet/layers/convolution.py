@@ -26,6 +26,7 @@ def _read_padding(section: Section, size: int) -> int:
 class Convolutional(WeightedLayer):
     """y = f(BatchNorm(weight * x) + bias)"""
 
+    is_plain_maths = True
     examples = (
         Example("[convolutional] filters=5 size=3 pad=1 batch_normalize=1 activation=leaky"),
         Example("[convolutional] filters=5 size=3 batch_normalize=1", training=True),

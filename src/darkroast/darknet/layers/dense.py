@@ -29,6 +29,7 @@ _FIXED_SIZE = "this net runs only at the cfg's width and height"
 class Connected(WeightedLayer):
     """y = f(BatchNorm(weight x) + bias), as maps of one pixel"""
 
+    is_plain_maths = True
     examples = (
         Example("[connected] output=5 activation=leaky"),
         Example("[conn] output=3 batch_normalize=1"),

@@ -31,6 +31,7 @@ def _unequal_maps(layer: DarknetLayer, shapes: Sequence[Shape], key: str) -> Def
 class Route(DarknetLayer):
     """Joins layers' channels. With `groups`, it takes only part `group_id` of each."""
 
+    is_plain_maths = True
     examples = (
         Example(f"{_TWO} [route] layers=-1,0"),
         Example(f"{_TWO} [route] layers=0,1 groups=2 group_id=1"),
@@ -76,6 +77,7 @@ class Shortcut(DarknetLayer):
     and a smaller one is added at every nth pixel. `weights_type` learns a factor for each input.
     """
 
+    is_plain_maths = True
     examples = (
         Example(f"{_TWO} [shortcut] from=0 activation=leaky"),
         Example("[conv] filters=6 [conv] filters=2 [conv] filters=4 [shortcut] from=0,1"),

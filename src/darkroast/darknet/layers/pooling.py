@@ -35,6 +35,7 @@ class _WindowPool(DarknetLayer):
 class MaxPool(_WindowPool):
     """The largest value in each window, or with `maxpool_depth` among every nth channel."""
 
+    is_plain_maths = True
     examples = (
         Example("[maxpool] size=2 stride=2", (2, 3, 5, 7)),
         Example("[maxpool] size=2 stride=1"),

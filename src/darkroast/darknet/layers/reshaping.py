@@ -17,6 +17,7 @@ from darkroast.graph.layer import Shape, format_shape
 class Upsample(DarknetLayer):
     """Repeats each pixel, times `scale`. A negative stride sums blocks of pixels instead."""
 
+    is_plain_maths = True
     examples = (Example("[upsample] stride=2"), Example("[upsample] stride=-2 scale=.5"))
 
     def __init__(self, section: Section, context: Context) -> None:

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from darkroast.ops.native import product, winograd
 from darkroast.ops.native.channels import MOST_CHANNELS, rectify_backward
-from darkroast.ops.native.library import LANES, Window, new_images, vector_unit
+from darkroast.ops.native.library import LANES, VECTOR_UNIT, Window, new_images
 
 _LEAST_PRODUCTS = 2**21  # under this, the calls cost more than they save
 _MOST_GROUPS = 4
@@ -20,14 +20,14 @@ def suits(
     x: Tensor, weight: Tensor, stride: Sequence[int], pad: Sequence[int], groups: int
 ) -> bool:
     """With AVX-512, torch's kernels have twice the lanes of these."""
-    if x.dim() != 4 or x.shape[1] != weight.shape[1] * groups or vector_unit() != "AVX2":
+    if x.dim() != 4 or x.shape[1] != weight.shape[1] * groups or VECTOR_UNIT != "AVX2":
         return False
-    window = _window(x, weight, stride, pad)
+    rows, columns = _sides(x, weight, stride, pad)
     return (
         groups <= _MOST_GROUPS
         and LANES * groups <= len(weight) <= MOST_CHANNELS
-        and min(window.rows, window.columns) > 0
-        and len(x) * window.rows * window.columns * weight.numel() >= _LEAST_PRODUCTS
+        and min(rows, columns) > 0
+        and len(x) * rows * columns * weight.numel() >= _LEAST_PRODUCTS
     )
 
 
@@ -93,9 +93,12 @@ def _input_gradient(x: Tensor, weight: Tensor, dy: Tensor, w: Window, groups: in
 
 
 def _window(x: Tensor, weight: Tensor, stride: Sequence[int], pad: Sequence[int]) -> Window:
-    kernel = weight.shape[2:]
-    axes = zip(x.shape[2:], kernel, stride, pad, strict=True)
-    return Window(*kernel, *stride, *pad, *((n + 2 * p - k) // s + 1 for n, k, s, p in axes))
+    return Window(*weight.shape[2:], *stride, *pad, *_sides(x, weight, stride, pad))
+
+
+def _sides(x: Tensor, weight: Tensor, stride: Sequence[int], pad: Sequence[int]) -> list[int]:
+    axes = zip(x.shape[2:], weight.shape[2:], stride, pad, strict=True)
+    return [(n + 2 * p - k) // s + 1 for n, k, s, p in axes]
 
 
 def _method(x: Tensor, weight: Tensor, groups: int, window: Window) -> ModuleType:

@@ -16,6 +16,7 @@ from darkroast import notices
 from darkroast.ops.native import building
 
 LANES = 8  # floats in a vector; most kernels need at least this many channels
+VECTOR_UNIT = torch.backends.cpu.get_cpu_capability()
 NO_COMPILER_FIX = "install gcc, or name it in CC"
 _LEAST_VALUES = 2**15  # under this, the call costs more than it saves
 
@@ -62,8 +63,8 @@ def _as_c(value: Tensor | Structure | float | None) -> object:
 def takes(*tensors: Tensor | None) -> bool:
     """Only plain float32 values in memory will do: nothing that traces, maps or casts them."""
     return (
-        _enabled.get()
-        and not torch.compiler.is_compiling()
+        not torch.compiler.is_compiling()
+        and _enabled.get()
         and all(t is None or _is_plain(t) for t in tensors)
         and torch._C._get_tracing_state() is None
         and not torch._C._are_functorch_transforms_active()
@@ -99,12 +100,7 @@ def disabled() -> Iterator[None]:
 
 @functools.cache
 def suits_this_machine() -> bool:
-    return platform.system() == "Linux" and vector_unit() in ("AVX2", "AVX512")
-
-
-@functools.cache
-def vector_unit() -> str:
-    return torch.backends.cpu.get_cpu_capability()
+    return platform.system() == "Linux" and VECTOR_UNIT in ("AVX2", "AVX512")
 
 
 def are_likely() -> bool:

@@ -1,0 +1,96 @@
+"""--amp, --compile and the copy stream, against the plain float32 pass."""
+
+import pytest
+import torch
+
+from darkroast.errors import DeviceError
+from darkroast.graph.tuning import Tuning
+from darkroast.model import load
+from darkroast.training.recipe import Batch
+from darkroast.training.uploads import one_ahead, uploading
+from tests.darknet.support import write_cfg
+from tests.support.training import train, write_solver
+
+BRANCHED = """[conv] filters=8 size=3 pad=1 batch_normalize=1 activation=mish
+    [maxpool] size=2 stride=2 [conv] filters=8 activation=linear [l2norm]
+    [conv] filters=8 activation=linear [shortcut] from=-4 activation=tanh
+    [route] layers=-1,-4 [upsample] [conv] filters=3 activation=linear"""
+
+
+@pytest.fixture(autouse=True)
+def _traced_but_not_built():
+    """Inductor's own build takes a minute, and is torch's to test."""
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        yield
+
+
+def losses(solver, **options):
+    return [step.loss for step in train(solver, **options)[1].steps]
+
+
+def test_amp_follows_the_float32_run_to_bfloat16_s_precision(tmp_path, device):
+    solver = write_solver(tmp_path)
+    plain, mixed = (losses(solver, device=device.type, amp=amp) for amp in (False, True))
+    assert mixed != plain
+    assert mixed == pytest.approx(plain, rel=0.03)
+
+
+def test_a_compiled_run_has_the_same_losses(tmp_path, device):
+    solver = write_solver(tmp_path)
+    compiled = losses(solver, device=device.type, compile=True, autotune=True)
+    assert compiled == pytest.approx(losses(solver, device=device.type), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("tuning", "tolerance"), [(Tuning(amp=True), 0.03), (Tuning(compile=True), 1e-5)]
+)
+def test_blobs_cross_between_stretches_and_other_layers_get_float32(tmp_path, tuning, tolerance):
+    network = load(write_cfg(tmp_path / "net.cfg", BRANCHED), device="cpu").network.train()
+    feed = {"data": torch.rand(network.inputs["data"], generator=torch.Generator().manual_seed(0))}
+    (expected,) = network(feed).values()
+    given = []
+    network.layers[3].register_forward_pre_hook(lambda _, inputs: given.append(inputs[0].dtype))
+    network.tuning = tuning
+    (found,) = network(feed).values()
+    torch.testing.assert_close(
+        found, expected, rtol=0, atol=tolerance * expected.abs().max().item()
+    )
+    assert given == [torch.float32]
+    assert len(network.plan(["data"]).steps) == 3
+    assert len(network.eval().plan(["data"]).steps) == len(network.nodes)  # scores stay exact
+
+
+def test_a_failed_compilation_names_the_option(tmp_path):
+    def refuse(*_):
+        raise RuntimeError("no C++ compiler")
+
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend=refuse), pytest.raises(DeviceError) as raised:
+        losses(write_solver(tmp_path), compile=True)
+    assert raised.value.fix == "leave --compile out"
+
+
+def test_uploaded_batches_arrive_whole_and_in_order(device):
+    made = (Batch({"data": torch.full((4, 1000), n)}, 4, n) for n in range(5))
+    for number, batch in enumerate(uploading(made, device)):
+        there = batch.to(device).tensors["data"]
+        assert (batch.number, there.device.type) == (number, device.type)
+        assert batch.tensors["data"].is_cpu
+        assert there.eq(number).all()
+    assert number == 4
+
+
+def test_reading_ahead_keeps_an_error_in_its_turn():
+    taken = []
+
+    def items():
+        for item in "ab":
+            taken.append(item)
+            yield item
+        raise OSError
+
+    ahead = one_ahead(items())
+    assert (next(ahead), taken) == ("a", ["a", "b"])
+    assert next(ahead) == "b"
+    with pytest.raises(OSError):  # noqa: PT011
+        next(ahead)
