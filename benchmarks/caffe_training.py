@@ -1,72 +1,51 @@
-"""darkroast and real Caffe in turn: forward and backward on each net, and a whole LeNet run.
+"""A forward and backward pass in real Caffe, in a hand-written PyTorch module and in darkroast.
 
-    python benchmarks/caffe_training.py CAFFE_BIN NETS [--lenet FOLDER] [--rounds 3]
+    python benchmarks/caffe_training.py CAFFE_BIN NETS [--rounds 3] [--device cuda --amp --autotune]
 
-NETS is a folder of prototxts with DummyData. FOLDER holds examples/mnist with BVLC's
-lenet_solver.prototxt, its net and its two LMDBs. Each figure is a median over the rounds.
+NETS is a folder of the prototxts that hand_written.py has modules for. The three run in turn, and
+each figure is a median over the rounds. Caffe runs on the CPU; a CAFFE_BIN of - leaves it out.
 """
 
 import argparse
 import json
-import os
+import math
 import re
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 
-DARKROAST = [sys.executable, "-m", "darkroast"]
-SECONDS_PER_TIMING = 2.5  # of Caffe's; it sets the number of passes for both
+from limit import best_gflops, training_gflop, training_network
+
+GFLOP_PER_TIMING = 60  # it sets the number of passes
+LEAST_PASSES = 3
 
 
-def output_of(
-    command: Sequence[object], cwd: Path | None = None
-) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        list(map(str, command)), cwd=cwd, check=True, capture_output=True, text=True
+def output_of(*command: object) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True)
+
+
+def caffe_ms(folder: Path, net: Path, passes: int) -> float:
+    if folder == Path("-"):
+        return math.nan
+    log = output_of(folder.absolute() / "caffe", "time", "-model", net, "-iterations", passes)
+    return float(re.findall(r"Average Forward-Backward: ([\d.]+)", log.stderr)[0])
+
+
+def one_round(net: Path, passes: int, parameters: int, given: argparse.Namespace) -> list[float]:
+    """Return the three times, and the machine's limit just then."""
+    flags = ["--amp"] * given.amp + ["--autotune"] * given.autotune
+    options = ["--iterations", passes, "--device", given.device, *flags]
+    caffe = caffe_ms(given.caffe_bin, net, passes)
+    module = (Path(__file__).with_name("hand_written.py"), net.stem)
+    darkroast = ("-m", "darkroast", "time", net, "--no-layers", "--json")
+    by_hand, ours = (
+        json.loads(output_of(sys.executable, *command, *options).stdout)
+        for command in (module, darkroast)
     )
-
-
-def caffe_pass_ms(caffe: Path, net: Path, passes: int) -> float:
-    log = output_of([caffe, "time", "-model", net, "-iterations", passes]).stderr
-    return float(re.findall(r"Average Forward-Backward: ([\d.]+)", log)[0])
-
-
-def our_pass_ms(net: Path, passes: int) -> float:
-    options = ["--iterations", passes, "--no-layers", "--device", "cpu", "--json"]
-    return float(
-        json.loads(output_of([*DARKROAST, "time", net, *options]).stdout)["forward_backward_ms"]
-    )
-
-
-def training_ms(command: Sequence[object], folder: Path, iterations: int) -> float:
-    """Time a whole process: start-up, loading, testing and the snapshot included."""
-    solver = (folder / "examples/mnist/lenet_solver.prototxt").read_text()
-    with tempfile.TemporaryDirectory() as scratch:
-        changes = {
-            "max_iter": iterations,
-            "solver_mode": "CPU",
-            "snapshot_prefix": f'"{scratch}/lenet"',
-        }
-        for field, value in changes.items():
-            solver = re.sub(f"(?m)^{field}:.*", f"{field}: {value}", solver)
-        path = Path(scratch) / "solver.prototxt"
-        path.write_text(solver)
-        began = time.perf_counter()
-        output_of([*command, path], folder)
-        return 1000 * (time.perf_counter() - began)
-
-
-def compare(
-    work: str, theirs: Callable[[], float], ours: Callable[[], float], rounds: int
-) -> float:
-    caffe_ms, our_ms = map(median, zip(*[(theirs(), ours()) for _ in range(rounds)], strict=True))
-    print(f"| {work} | {caffe_ms:,.1f} | {our_ms:,.1f} | {caffe_ms / our_ms:.2f} |", flush=True)
-    return caffe_ms / our_ms
+    assert by_hand["parameters"] == parameters, f"the hand-written {net.stem} is another net"
+    times = [caffe, by_hand["forward_backward_ms"], ours["forward_backward_ms"]]
+    return [*times, best_gflops(given.device)]
 
 
 def main() -> None:
@@ -75,27 +54,32 @@ def main() -> None:
     )
     parser.add_argument("caffe_bin", type=Path)
     parser.add_argument("nets", type=Path)
-    parser.add_argument("--lenet", type=Path)
-    parser.add_argument("--lenet-iterations", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    caffe, rounds = arguments.caffe_bin.absolute() / "caffe", arguments.rounds
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--amp", action="store_true")
+    parser.add_argument("--autotune", action="store_true")
+    given = parser.parse_args()
 
-    print(f"| Work, on {os.cpu_count()} cores | Caffe, ms | darkroast, ms | Times as fast |")
-    print("|---|--:|--:|--:|")
+    print(
+        "| Net | Caffe, ms | By hand, ms | darkroast, ms | Times Caffe | Times by hand "
+        "| Limit, GFLOP/s | Share of it |\n|---|--:|--:|--:|--:|--:|--:|--:|"
+    )
     ratios = []
-    for net in sorted(arguments.nets.glob("*.prototxt")):
-        passes = max(2, round(1000 * SECONDS_PER_TIMING / caffe_pass_ms(caffe, net, 1)))
-        timers = partial(caffe_pass_ms, caffe, net, passes), partial(our_pass_ms, net, passes)
-        ratios.append(compare(net.stem, *timers, rounds))
-    if arguments.lenet:
-        job = arguments.lenet, arguments.lenet_iterations
-        theirs = partial(training_ms, [caffe, "train", "-solver"], *job)
-        ours = partial(training_ms, [*DARKROAST, "train", "--device", "cpu"], *job)
-        ratios.append(
-            compare(f"LeNet, a `train` process of {job[1]:,} iterations", theirs, ours, rounds)
+    for net in sorted(given.nets.glob("*.prototxt")):
+        network = training_network(net)
+        parameters = sum(p.numel() for p in network.parameters() if p.requires_grad)
+        gflop = training_gflop(network)
+        passes = max(LEAST_PASSES, round(GFLOP_PER_TIMING / gflop))
+        rounds = [one_round(net, passes, parameters, given) for _ in range(given.rounds)]
+        caffe, by_hand, ours, limit = map(median, zip(*rounds, strict=True))
+        ratios.append((caffe / ours, by_hand / ours))
+        print(
+            f"| {net.stem} | {caffe:,.1f} | {by_hand:,.1f} | {ours:,.1f} | {caffe / ours:.2f} "
+            f"| {by_hand / ours:.2f} | {limit:.0f} | {1000 * gflop / ours / limit:.0%} |",
+            flush=True,
         )
-    print(f"| Geometric mean | | | {geometric_mean(ratios):.2f} |")
+    of_caffe, of_hand = map(geometric_mean, zip(*ratios, strict=True))
+    print(f"| Geometric mean | | | | **{of_caffe:.2f}** | **{of_hand:.2f}** | | |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Whole training iterations, loading included, in AlexeyAB's Darknet and in darkroast, in turn.
 
-    python benchmarks/darknet_training.py DARKNET X.data CFG... [--iterations 6]
+    python benchmarks/darknet_training.py DARKNET X.data CFG... [--iterations 6] [--rounds 3]
 
 DARKNET is the program, built with AVX=1 OPENMP=1. Each figure is the wall time from the end of the
 first iteration to the end of the last, over the iterations between. Both start from random
@@ -9,17 +9,23 @@ weights, and with random=1 both spend their first ten iterations at the largest 
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
+
+from limit import best_gflops, training_gflop
 
 from darkroast import files
+from darkroast.darknet.training.evaluation import feed_of
 from darkroast.formats.darknet.data_file import read_data_file
 from darkroast.formats.path_list import read_path_list
+from darkroast.jobs.train import build_recipe
+from darkroast.training.options import TrainOptions
+from darkroast.training.run import Run
 
 
 def stage(data: Path, cfg: Path, iterations: int, folder: Path) -> None:
@@ -52,6 +58,25 @@ def our_seconds(folder: Path) -> float:
     return (last["time"] - first["time"]) / (last["iteration"] - first["iteration"])
 
 
+def one_round(cfg: Path, arguments: argparse.Namespace) -> tuple[float, float, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        stage(arguments.data, cfg, arguments.iterations, folder)
+        theirs = darknet_seconds(arguments.darknet.absolute(), folder, arguments.iterations)
+        return theirs, our_seconds(folder), best_gflops()
+
+
+def gflop_of_an_iteration(cfg: Path, data: Path) -> float:
+    """At the size of the batches that the first iteration really gets."""
+    with tempfile.TemporaryDirectory() as scratch:
+        options = TrainOptions(data=data, out=scratch, device="cpu", workers=0)
+        with Run(build_recipe(cfg, options), options) as run:
+            run.loop.step()
+    feeds = [feed_of(batch) for batch in run.loop.last_batches]
+    shapes = [{name: tuple(x.shape) for name, x in feed.items()} for feed in feeds]
+    return sum(training_gflop(run.recipe.network, each) for each in shapes)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -60,19 +85,17 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("cfgs", type=Path, nargs="+")
     parser.add_argument("--iterations", type=int, default=6, choices=range(2, 11))
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
-    print(
-        f"| An iteration, on {os.cpu_count()} cores | Darknet, s | darkroast, s | Times as fast |"
-    )
-    print("|---|--:|--:|--:|")
+    print("| Net | Darknet, s | darkroast, s | Times Darknet | Limit, GFLOP/s | Share of it |")
+    print("|---|--:|--:|--:|--:|--:|")
     for cfg in arguments.cfgs:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            stage(arguments.data, cfg, arguments.iterations, folder)
-            theirs = darknet_seconds(arguments.darknet.absolute(), folder, arguments.iterations)
-            ours = our_seconds(folder)
-        print(f"| {cfg.stem} | {theirs:.2f} | {ours:.2f} | {theirs / ours:.2f} |", flush=True)
+        rounds = [one_round(cfg, arguments) for _ in range(arguments.rounds)]
+        theirs, ours, limit = map(median, zip(*rounds, strict=True))
+        share = gflop_of_an_iteration(cfg, arguments.data) / ours / limit
+        times = f"{theirs:.2f} | {ours:.2f} | **{theirs / ours:.1f}**"
+        print(f"| {cfg.stem} | {times} | {limit:.0f} | {share:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

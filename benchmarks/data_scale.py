@@ -91,7 +91,7 @@ def main() -> None:
             f"| {later_seconds:.1f} s, {later_memory:.0f} MB "
             f"| x{later_seconds / seconds:.1f} | {later_memory - memory:+.0f} MB |"
         )
-    print("Training's time is from the command to the end of its first step.")
+    print("\nTraining's time is from the command to the end of its first step.")
     if options.caffe:
         ratio = runs[0]["convert"][0] / runs[0]["convert_imageset"][0]
         print(f"On {small:,} records, convert takes {ratio:.2f} times as long as convert_imageset.")

@@ -18,12 +18,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from made_up import detector, square, write_caffe, write_darknet
+from made_up import detector, write_darknet, write_lenet
 
 from darkroast.data.loader import Request
 from darkroast.data.quarantine import Quarantine
-from darkroast.formats.caffe.checksum import seal
-from darkroast.formats.caffe.datum import pack_datum
 from darkroast.graph import devices
 from darkroast.jobs.train import build_recipe
 from darkroast.training.batches import BatchSource
@@ -32,33 +30,10 @@ from darkroast.training.recipe import Batch, Recipe
 from darkroast.training.run import Run
 
 STEPS_IN_A_TURN = 10
-LENET = """
-layer { name: "data" type: "Data" top: "data" top: "label" transform_param { scale: 0.0039 }
-  data_param { source: "db" backend: LMDB batch_size: 64 } }
-layer { name: "c1" type: "Convolution" bottom: "data" top: "c1"
-  convolution_param { num_output: 20 kernel_size: 5 FILLER } }
-layer { name: "p1" type: "Pooling" bottom: "c1" top: "p1"
-  pooling_param { kernel_size: 2 stride: 2 } }
-layer { name: "c2" type: "Convolution" bottom: "p1" top: "c2"
-  convolution_param { num_output: 50 kernel_size: 5 FILLER } }
-layer { name: "p2" type: "Pooling" bottom: "c2" top: "p2"
-  pooling_param { kernel_size: 2 stride: 2 } }
-layer { name: "f1" type: "InnerProduct" bottom: "p2" top: "f1"
-  inner_product_param { num_output: 500 FILLER } }
-layer { name: "relu" type: "ReLU" bottom: "f1" top: "f1" }
-layer { name: "f2" type: "InnerProduct" bottom: "f1" top: "f2"
-  inner_product_param { num_output: 10 FILLER } }
-layer { name: "loss" type: "SoftmaxWithLoss" bottom: "f2" bottom: "label" top: "loss" }
-""".replace("FILLER", 'weight_filler { type: "xavier" }')
 
 
 def lenet(folder: Path, guarded: bool) -> tuple[Path, Path | None]:
-    def record(number: int) -> bytes:
-        message = pack_datum(np.ascontiguousarray(square(number, 28)[0][None, ..., 0]))
-        message.label = number % 10
-        return seal(message.SerializeToString()) if guarded else message.SerializeToString()
-
-    return write_caffe(folder, LENET, record, 5000, "max_iter: 1000000 display: 100"), None
+    return write_lenet(folder, sealed=guarded), None
 
 
 def small_yolo(folder: Path, guarded: bool) -> tuple[Path, Path | None]:
@@ -116,7 +91,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20, help="for each net")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    print("| Net | Bare step | Guarded step | Cost ± standard error |\n|---|---|---|---|")
+    print("| Net | Bare step | Guarded step | Cost ± standard error |\n|---|--:|--:|--:|")
     for name, write in (("LeNet, batch 64", lenet), ("Five-layer YOLO, batch 8", small_yolo)):
         print(f"| {name} | {compare(write, options.seconds, options.device)} |", flush=True)
 

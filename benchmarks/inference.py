@@ -127,21 +127,22 @@ def main() -> None:
     parser.add_argument("--only", action="append", metavar="NAME")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     options = parser.parse_args()
-    print(f"darkroast --help: {help_seconds():.2f} s")
-    print(f"{'':42} OpenCV ms  ours ms  ratio   first: OpenCV  cold  warm")
+    print("| Model | OpenCV, ms | darkroast, ms | Times OpenCV | First: OpenCV, cold, warm, s |")
+    print("|---|--:|--:|--:|--:|")
     results, ratios = {}, []
     for name, files in model_files(options.shared).items():
         if options.only and name not in options.only:
             continue
         results[name] = row = compare(files, options)
         if row is None:
-            print(f"{name:42} OpenCV does not run it")
+            print(f"OpenCV does not run {name}", file=sys.stderr)
             continue
         ratios.append(row["opencv_ms"] / row["darkroast_ms"])
-        times = f"{row['opencv_ms']:9.3f} {row['darkroast_ms']:8.3f} {ratios[-1]:6.2f}"
-        first = " ".join(f"{seconds:5.2f}" for seconds in row["first_s"].values())
-        print(f"{name:32} {row['size']:>9} {times} {'':10}{first}", flush=True)
-    print(f"geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+        times = f"{row['opencv_ms']:.2f} | {row['darkroast_ms']:.2f} | {ratios[-1]:.2f}"
+        first = ", ".join(f"{seconds:.1f}" for seconds in row["first_s"].values())
+        print(f"| {name}, {row['size']} | {times} | {first} |", flush=True)
+    print(f"| Geometric mean | | | **{geometric_mean(ratios):.2f}** | |")
+    print(f"\n`darkroast --help` takes {help_seconds():.2f} s.")
     if options.json:
         options.json.write_text(json.dumps(results, indent=2))
 

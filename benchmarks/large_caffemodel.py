@@ -55,10 +55,10 @@ def main() -> None:
         data, reading = timed(weights.read_bytes)
         assert copy.read_bytes() == data
         _, writing = timed(lambda: write_plainly(copy, data))
-    print(f"a caffemodel of {size:.0f} MB")
-    print(f"load: {loading:.2f} s, {loading / reading:.1f} times a plain read")
-    print(f"save: {saving:.2f} s, {saving / writing:.1f} times a plain synced write")
-    print(f"memory added: {added:.0f} MB, {added / size:.1f} times the file")
+    print(f"| A caffemodel of {size:.0f} MB | Takes | Which is |\n|---|--:|---|")
+    print(f"| Loading | {loading:.2f} s | {loading / reading:.1f} times a plain read |")
+    print(f"| Saving | {saving:.2f} s | {saving / writing:.1f} times a plain synced write |")
+    print(f"| Both | {added:.0f} MB | {added / size:.1f} times the file |")
 
 
 if __name__ == "__main__":

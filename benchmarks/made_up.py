@@ -6,11 +6,31 @@ from pathlib import Path
 import numpy as np
 
 from darkroast.formats import databases
+from darkroast.formats.caffe.checksum import seal
+from darkroast.formats.caffe.datum import pack_datum
 from darkroast.formats.images import encode_image
 
 SOLVER = """net: "net.prototxt" base_lr: 0.01 momentum: 0.9 weight_decay: 0.0005
 lr_policy: "inv" gamma: 0.0001 power: 0.75 solver_mode: CPU
 """
+LENET = """
+layer { name: "data" type: "Data" top: "data" top: "label" transform_param { scale: 0.0039 }
+  data_param { source: "db" backend: LMDB batch_size: 64 } }
+layer { name: "c1" type: "Convolution" bottom: "data" top: "c1"
+  convolution_param { num_output: 20 kernel_size: 5 FILLER } }
+layer { name: "p1" type: "Pooling" bottom: "c1" top: "p1"
+  pooling_param { kernel_size: 2 stride: 2 } }
+layer { name: "c2" type: "Convolution" bottom: "p1" top: "c2"
+  convolution_param { num_output: 50 kernel_size: 5 FILLER } }
+layer { name: "p2" type: "Pooling" bottom: "c2" top: "p2"
+  pooling_param { kernel_size: 2 stride: 2 } }
+layer { name: "f1" type: "InnerProduct" bottom: "p2" top: "f1"
+  inner_product_param { num_output: 500 FILLER } }
+layer { name: "relu" type: "ReLU" bottom: "f1" top: "f1" }
+layer { name: "f2" type: "InnerProduct" bottom: "f1" top: "f2"
+  inner_product_param { num_output: 10 FILLER } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "f2" bottom: "label" top: "loss" }
+""".replace("FILLER", 'weight_filler { type: "xavier" }')
 
 
 def square(number: int, side: int) -> tuple[np.ndarray, int, tuple[float, ...]]:
@@ -34,6 +54,17 @@ def write_caffe(
     (folder / "net.prototxt").write_text(net)
     (folder / "solver.prototxt").write_text(SOLVER + settings)
     return folder / "solver.prototxt"
+
+
+def write_lenet(folder: Path, *, sealed: bool = True, iterations: int = 1_000_000) -> Path:
+    """Return the solver. Sealed records carry a checksum."""
+
+    def record(number: int) -> bytes:
+        message = pack_datum(np.ascontiguousarray(square(number, 28)[0][None, ..., 0]))
+        message.label = number % 10
+        return seal(message.SerializeToString()) if sealed else message.SerializeToString()
+
+    return write_caffe(folder, LENET, record, 5000, f"max_iter: {iterations} display: 100")
 
 
 def write_darknet(folder: Path, sections: str, count: int, side: int, settings: str = "") -> Path:

@@ -53,13 +53,13 @@ def main() -> None:
                 definition = solver
             print(json.dumps(measure(definition, arguments.data, arguments.device, Path(folder))))
         return
-    print(f"{'model':28}{'measured MB':>12}{'estimate MB':>12}{'error':>8}")
+    print("| Net | Peak, MB | Estimate, MB | Error |\n|---|--:|--:|--:|")
     for model in arguments.models:
         command = [sys.executable, __file__, model, "--here", "--device", arguments.device]
         command += ["--data", arguments.data] if arguments.data else []
         found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         peak, estimate = found["peak"] / 1e6, found["estimate"] / 1e6
-        print(f"{model.name:28}{peak:12.0f}{estimate:12.0f}{estimate / peak - 1:+8.0%}", flush=True)
+        print(f"| {model.stem} | {peak:,.0f} | {estimate:,.0f} | {estimate / peak - 1:+.0%} |")
 
 
 if __name__ == "__main__":

@@ -115,14 +115,12 @@ def throughput(cfg: Path, weights: Path, photos: Path, requests: int, rounds: in
                 rates[name].append(rate)
                 latencies[name] += timings
     alone = median(rates["predict"])
-    print(f"predict: {alone:.1f} images/s")
+    print("| | Images a second | Of `predict`'s | Median, ms | 99th percentile, ms |")
+    print(f"|---|--:|--:|--:|--:|\n| `predict` | {alone:.1f} | | | |")
     for name, timings in latencies.items():
         rate = median(rates[name])
-        print(
-            f"server, by {name}: {rate:.1f} images/s, {rate / alone:.0%} of predict; "
-            f"median {median(timings):.0f} ms, "
-            f"99th percentile {quantiles(timings, n=100)[98]:.0f} ms"
-        )
+        waits = f"{median(timings):.0f} | {quantiles(timings, n=100)[98]:.0f}"
+        print(f"| By {name} | {rate:.1f} | {rate / alone:.0%} | {waits} |")
 
 
 def resident_mib(pid: int) -> float:
