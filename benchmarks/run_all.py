@@ -2,7 +2,7 @@
 
     python benchmarks/run_all.py SHARED --caffe CAFFE_BIN --darknet DARKNET --opencv OPENCV4_PYTHON
 
-It takes about half an hour on two cores, and the machine should be otherwise idle. A benchmark whose
+It takes about half an hour on two cores, which should be otherwise idle. A benchmark whose
 peer is not given keeps its old table. Each script prints Markdown, which goes between the page's
 lines `<!-- NAME -->` and `<!-- end -->`.
 """
@@ -23,13 +23,13 @@ def arguments_by_script(given: argparse.Namespace) -> dict[str, list[object]]:
     shared, rounds = given.shared, ["--rounds", given.rounds]
     bench, data = shared / "bench", shared / "bccd/bccd.data"
     cfgs = [shared / "bccd/bccd.cfg", bench / "yolov4-tiny-bccd.cfg"]
-    nets = [
-        bench / f"{name}.prototxt" for name in ("caffenet", "googlenet", "mobilenet", "resnet50")
-    ]
+    large = ("caffenet", "googlenet", "mobilenet", "resnet50")
+    nets = [bench / f"{name}.prototxt" for name in large]
     yolo = shared / "darknet/models/yolo-fastest-1.1"
     served = [next(yolo.glob("*.cfg")), next(yolo.glob("*.weights")), shared / "photos"]
     return {
         "caffe_training": [given.caffe, bench, *rounds],
+        "caffe_lenet": [given.caffe, *rounds],
         "darknet_training": [given.darknet, data, *cfgs, *rounds],
         "data_wait": [data, nets[0], *cfgs],
         "detector_training": [shared / "caffe/corpus", data],
