@@ -43,7 +43,7 @@ def locate(
         return path
     tried = list(dict.fromkeys(place.absolute() for place in _candidates(name, named_by)))
     beside = [] if named_by is None else [named_by.parent / tried[-1].name]
-    similar = next(filter(None, map(_similar_path, tried + beside)), None)
+    similar = next(filter(None, (_similar_path(x, named_by) for x in tried + beside)), None)
     raise UnreadableFile(
         f"the {what} '{os.fspath(name)}' does not exist (tried {', '.join(map(str, tried))})",
         file=named_by,
@@ -61,15 +61,18 @@ def _candidates(name: StrPath, named_by: Path | None) -> list[Path]:
     return list(filter(roots.allow, places)) or places[:1]
 
 
-def _similar_path(path: Path) -> Path | None:
+def _similar_path(path: Path, named_by: Path | None) -> Path | None:
+    """A file never means itself, however like the name that it gives its own is."""
     if not roots.allow(path.parent):
         return None
     try:
         with os.scandir(path.parent) as entries:
-            names = [entry.name for entry in islice(entries, _NEIGHBOURS_SEARCHED)]
+            names = {entry.name for entry in islice(entries, _NEIGHBOURS_SEARCHED)}
+        if named_by is not None and path.parent.resolve() == named_by.parent.resolve():
+            names.discard(named_by.name)
     except (OSError, ValueError):
         return None
-    match = nearest(path.name, names)
+    match = nearest(path.name, sorted(names))
     return path.parent / match if match else None
 
 
