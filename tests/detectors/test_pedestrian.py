@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 
-from darkroast.errors import BadSample
+from darkroast.errors import BadSample, FormatError
 from darkroast.formats.annotations.caltech import read_caltech
 from darkroast.formats.annotations.objects import Labelled, Objects
 from darkroast.pedestrian.miss_rate import MissRate
 from darkroast.pedestrian.people import apply_rules
-from darkroast.pedestrian.settings import DEFAULTS
+from darkroast.pedestrian.settings import DEFAULTS, read_pedestrian_settings
 from tests.detectors.by_rule import iou
 from tests.detectors.scenes import TRUNK, blocks, convolution, layer, write_scenes, write_solver
 from tests.support.commands import darkroast
@@ -79,6 +79,22 @@ def test_the_miss_rate_of_a_case_worked_by_hand():
     assert meter.log_average() == pytest.approx(
         math.exp((4 * math.log(0.5) + 5 * math.log(0.25)) / 9)
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("forest: { feature_share: 16 }", "forest.feature_share is above 1"),
+        ("forest: { positive_overlap: 80 }", "forest.positive_overlap is above 1"),
+        ("forest: { depth: 18 }", "forest.depth is above 17"),
+        ("forest: { trees: [0.5] }", "not whole numbers"),
+        ("people: { least_visible: 65 }", "people.least_visible is above 1"),
+    ],
+)
+def test_a_setting_out_of_range_is_named_before_training(text, words, tmp_path):
+    (tmp_path / "settings.yml").write_text(text)
+    with pytest.raises(FormatError, match=words):
+        read_pedestrian_settings(tmp_path / "settings.yml")
 
 
 def declare(**shapes):

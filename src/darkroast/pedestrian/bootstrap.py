@@ -97,7 +97,9 @@ class _Candidates:
         for image in self._images():
             pair = self._of(*image)
             size += sum(samples.features.nbytes for samples in pair)
-            kept = [*kept, pair] if size <= _CACHE_BYTES else []
+            kept.append(pair)
+            if size > _CACHE_BYTES:
+                kept.clear()
             yield pair
         self._kept = kept if size <= _CACHE_BYTES else None
 

@@ -54,6 +54,11 @@ DEFAULTS: Settings = {
     "forest.most_negatives": 50000,
 }
 _MAY_BE_ZERO = ("people.", "proposals.least", "image.flip", "image.mean")
+# The forest's would otherwise show only once the RPN has been trained.
+_AT_MOST = {
+    **{key: 1 for key in DEFAULTS if key.endswith(("overlap", "share")) or "visible" in key},
+    "forest.depth": 17,  # LightGBM's most leaves are 2^17
+}
 
 
 def read_pedestrian_settings(name: files.StrPath | None) -> Settings:
@@ -67,6 +72,12 @@ def read_pedestrian_settings(name: files.StrPath | None) -> Settings:
             raise FormatError(
                 f"{key} is not above 0", file=path, fix=f"its default is {DEFAULTS[key]}"
             )
+    for key, most in _AT_MOST.items():
+        if settings[key] > most:
+            fix = f"its default is {DEFAULTS[key]}"
+            raise FormatError(f"{key} is above {most}", file=path, fix=fix)
+    if any(trees % 1 for trees in settings["forest.trees"]):
+        raise FormatError("forest.trees are not whole numbers", file=path, fix="round them")
     if len(settings["image.mean"]) != 3:
         raise FormatError(
             "image.mean needs three values", file=path, fix="give blue, green and red"

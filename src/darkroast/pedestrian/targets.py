@@ -29,13 +29,13 @@ def match_anchors(
     """Return the positives, the negatives, and the deltas of the positives.
 
     A positive overlaps a counted box enough, or is tied best for one, and lies inside the image.
-    A negative overlaps no box enough, ignored ones included.
+    A negative overlaps no box enough, ignored ones included; if none counts, all are negative.
     """
     overlaps = pairwise_iou(anchors, boxes)
     best, nearest = best_of(overlaps[:, counted])
     inside = ((anchors[:, :2] >= 0) & (anchors[:, 2:] <= anchors.new_tensor(size))).all(1)
     positive = ((best >= overlap) | tied_best(overlaps[:, counted])) & inside
-    negative = (best_of(overlaps)[0] < overlap) & ~positive
+    negative = ((best_of(overlaps)[0] < overlap) | ~counted.any()) & ~positive
     return positive, negative, deltas_between(anchors[positive], boxes[counted][nearest[positive]])
 
 
