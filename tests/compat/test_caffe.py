@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from darkroast import evaluate, load
 from darkroast.formats.caffe.blobs import read_binaryproto
 from darkroast.formats.caffe.datum import decode_datum
 from tests.support.caffe import needs_caffe, run_caffe
@@ -140,3 +141,21 @@ def test_real_caffe_logs_the_same():
     scoring += ["-weights", "out/run_iter_5.caffemodel", "-stage", "more", "-level", 1]
     wanted = r"^(Running|Batch|\w+ = )"
     assert_same_lines(figures(log_of(*scoring), wanted), figures(run_caffe(*scoring), wanted))
+
+
+def test_a_missing_net_is_never_taken_for_a_slip_for_the_solver(tmp_path):
+    (tmp_path / "net.prototxt").unlink()
+    (tmp_path / "lenet_solver.prototxt").write_text(SOLVER.replace("net.prot", "lenet_s.prot"))
+    (tmp_path / "solver.prototxt").unlink()
+    told = darkroast("caffe", "train", "-solver", "lenet_solver.prototxt").stderr
+    assert "'lenet_s.prototxt' does not exist" in told
+    assert "did you mean" not in told
+
+
+def test_scoring_learns_of_nvcaffes_batch_norm_from_the_weights(tmp_path):
+    norm = 'layer { name: "bn" type: "BatchNorm" bottom: "data" top: "bn" %s }'
+    (tmp_path / "nv.prototxt").write_text(NET + norm % "batch_norm_param { scale_bias: true }")
+    (tmp_path / "plain.prototxt").write_text(NET + norm % "")
+    load("nv.prototxt").save("w.caffemodel")
+    told, untold = (evaluate(f"{x}.prototxt", "w.caffemodel", workers=0) for x in ("nv", "plain"))
+    assert told == untold

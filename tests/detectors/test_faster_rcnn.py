@@ -13,7 +13,7 @@ EXP_DIR: tiny
 PIXEL_MEANS: [[[128, 128, 128]]]
 TRAIN: { HAS_RPN: True, SCALES: !!python/tuple [64],
   BATCH_SIZE: 32, RPN_MIN_SIZE: 4, SNAPSHOT_ITERS: 190 }
-TEST: { SCALES: [64], RPN_MIN_SIZE: 4 }
+TEST: { BBOX_REG: True, SCALES: [64], RPN_MIN_SIZE: 4 }
 """
 ANCHORS = "{feat_stride: 8, scales: [1.4], ratios: [1]}"
 
@@ -122,6 +122,14 @@ def test_snapshots_fold_the_box_scaling_and_fine_tuning_unfolds_it(trained, tmp_
     np.testing.assert_allclose(box_layer(again.weights)[0], saved[0], rtol=1e-6)
 
 
+def test_a_test_net_with_layers_of_its_own_leaves_the_box_layer_unfolded(trained, tmp_path):
+    _, data, result, _ = trained
+    extra = dense("extra", "pooled", 1).replace("top:", "include { phase: TEST } top:")
+    solver = write_solver(tmp_path, NET + extra, 1, "test_iter: 1")
+    again, _ = train(solver, data=data, weights=result.weights, max_iter=0)
+    np.testing.assert_allclose(box_layer(again.weights)[0], box_layer(result.weights)[0], rtol=1e-6)
+
+
 def test_resuming_is_exact(trained, tmp_path):
     solver, data, result, _ = trained
     again, _ = train(
@@ -148,6 +156,8 @@ def test_without_data_the_option_is_named(trained):
         ("TRAIN:\n\n  BATCH_SIZE: many", "yml:3: TRAIN.BATCH_SIZE has the wrong kind"),
         ("TEST: { SCALES: [0] }", "not above 0"),
         ("PIXEL_MEANS: [1]", "needs 3 values"),
+        ("TEST: { SVM: True }", "TEST.SVM can only be False"),
+        ("TRAIN: { RPN_POSITIVE_WEIGHT: 1 }", "not below 1"),
         ("TRAIN: [", "is not YAML"),
         ("PIXEL_MEANS: !!python/object/apply:os.getcwd []", "is not YAML"),
     ],

@@ -1,5 +1,7 @@
 """SSD from image files to predictions, and the mistakes that its users have reported."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -283,3 +285,63 @@ def test_the_plateau_policy_drops_after_each_window_without_a_new_low():
         plateau.record(finished, loss)
         drops.append(plateau.drops)
     assert drops == [0, 0, 0, 1, 1, 1, 2, 2, 2, 2]
+
+
+def logged(log, name):
+    return [float(x) for x in re.findall(rf"\] +(?:Test net output #\d+: )?{name} = (\S+)", log)]
+
+
+@pytest.fixture(scope="module")
+def scoring(trained, tmp_path_factory):
+    """Nets that name their own data. Each image has one more red block that nobody can see."""
+    folder, reds = tmp_path_factory.mktemp("scoring"), 0
+    data = write_scenes(folder)
+    for number in range(12):
+        rows = scenes.blocks(number)
+        reds += sum(row[0] == 0 for row in rows)
+        (folder / f"annotations/{number}.xml").write_text(scenes.voc([*rows, (0, 1, 59, 4, 62)]))
+    labels = "".join(
+        f"item {{ name: '{name}' label: {n} }}" for n, name in enumerate(["none", *scenes.NAMES])
+    )
+    (folder / "labelmap").write_text(labels)
+    mapped = f"annotated_data_param {{ label_map_file: '{folder}/labelmap' }}"
+    sources = (data_layer(x, "", mapped, data.with_name("list.txt")) for x in ("TRAIN", "TEST"))
+    more = "test_iter: 3 test_interval: 9 snapshot_after_train: false ap_version: 'MaxIntegral'"
+    solver = write_solver(folder, "".join(sources) + BODY + JUDGE, 0, more)
+    return solver, trained[1].weights, pytest.approx([(reds / (reds + 12) + 1) / 2], rel=1e-4)
+
+
+def test_caffe_test_gives_the_mean_average_precision(scoring):
+    solver, weights, expected = scoring
+    net = solver.with_name("net.prototxt")
+    done = darkroast("caffe", "test", "-model", net, "-weights", weights, "-iterations", 3)
+    assert logged(done.stderr, "eval") == expected
+    assert "Batch 0" not in done.stderr
+
+
+def test_a_solver_of_no_iterations_only_scores_as_ssds_own_do(scoring):
+    solver, weights, expected = scoring
+    done = darkroast("caffe", "train", "-solver", solver, "-weights", weights)
+    assert done.status == 0, done.stderr
+    assert logged(done.stderr, r"\w+") == expected
+    assert not list(solver.with_name("run").glob("*.caffemodel"))
+
+
+def test_a_pycaffe_solver_logs_the_mean_average_precision(scoring, capsys):
+    from darkroast.pycaffe import get_solver
+
+    path, weights, expected = scoring
+    solver = get_solver(path)
+    solver.net.copy_from(weights)
+    solver.step(1)
+    assert logged(capsys.readouterr().err, "eval") == expected
+
+
+@pytest.mark.parametrize(("more", "verdict"), [("", [0, 1]), ("name_size_file: 'x'", [1, 0])])
+def test_a_finding_is_clipped_only_where_ssd_would_turn_it_into_pixels(more, verdict, tmp_path):
+    shapes = "input_param { shape { dim: [1, 1, 1, 7] } shape { dim: [1, 1, 1, 8] } }"
+    judge = JUDGE.replace("num_classes: 3", f"num_classes: 2 {more}")
+    (tmp_path / "net").write_text(layer("given", "Input", "", shapes, "found label") + judge)
+    found, label = [0, 1, 0.9, -0.3, 0, 0.2, 0.2], [0, 1, 0, 0, 0, 0.2, 0.2, 0]  # IoU 0.4
+    feed = {"found": np.float32([[[found]]]), "label": np.float32([[[label]]])}
+    assert package.load(tmp_path / "net").run(feed)["eval"][0, 0, 1, 3:].tolist() == verdict

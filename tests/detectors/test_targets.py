@@ -15,21 +15,22 @@ from darkroast.ops.matching import match_one_to_one
 from darkroast.pedestrian.settings import DEFAULTS
 from darkroast.pedestrian.targets import anchors_for, match_anchors, sampled_targets
 from tests.detectors.by_rule import deltas, greedy_pairs, iou
-from tests.detectors.scenes import layer
+from tests.detectors.scenes import layer, write_scenes
 
 TRUTHS = [[30, 40, 160, 170, 2], [200, 100, 330, 290, 1], [300, 20, 330, 50, 1]]
 # generate_anchors.m's, less one to count from 0
 ANCHORS = [(-84, -40, 99, 55), (-56, -56, 71, 71), (-36, -80, 51, 95)]
 
 
-def run_stand_in(module, name, settings, tops, device, **bottoms):
+def run_stand_in(module, name, settings, tops, device, data=None, **bottoms):
     inputs = "".join(
         f"input: '{n}' input_shape {{ dim: {list(np.shape(v))} }}" for n, v in bottoms.items()
     )
     python = f"python_param {{ module: 'rpn.{module}' layer: '{name}' param_str: '{settings}' }}"
     text = inputs + layer(name, "Python", " ".join(bottoms), python, " ".join("abcde"[:tops]))
     network = build_net(
-        upgrade_net(parse_prototxt(text, "NetParameter", Path())), BuildOptions(training=True)
+        upgrade_net(parse_prototxt(text, "NetParameter", Path())),
+        BuildOptions(training=True, data=data),
     ).network
     network.clock.batch_number = 0
     feed = {n: torch.tensor(v, dtype=torch.float32, device=device) for n, v in bottoms.items()}
@@ -97,6 +98,18 @@ def test_proposal_targets_follow_py_faster_rcnn(device):
     np.testing.assert_array_equal(inside, outside)
 
 
+def test_a_positive_weight_is_the_positives_share_of_the_outside_weights(device, tmp_path):
+    data = write_scenes(tmp_path, 0, settings="TRAIN: { RPN_POSITIVE_WEIGHT: 0.75 }")
+    labels, _, _, outside = run_stand_in(
+        "anchor_target_layer", "AnchorTargetLayer", "scales: [8]", 4, device, data,
+        scores=np.zeros((1, 6, 20, 24)), truths=TRUTHS, info=[[320, 384, 1]],
+    )  # fmt: skip
+    labels = labels.reshape(3, 20, 24)
+    for label, share in ((1, 0.75), (0, 0.25), (-1, 0)):
+        own = labels == label
+        np.testing.assert_allclose(outside[0, ::4][own], share / own.sum(), rtol=1e-6)
+
+
 def test_rpn_bfs_anchors_are_10_by_24_times_nine_scales():
     anchors = anchors_for(DEFAULTS, 1, 2, torch.device("cpu")).view(2, 9, 4).numpy()
     scales = 2.6 * 1.3 ** np.arange(9)
@@ -130,3 +143,11 @@ def test_rpn_bfs_matching_and_weights():
     assert weights.flatten().tolist() == [10, 1, 0, 10, 1, 0]
     assert target_weights[:, 0].tolist() == [10, 0, 0, 10, 0, 0]
     assert targets[3, 0] == pytest.approx(-0.6)
+
+
+def test_for_rpn_bf_an_image_where_nobody_counts_is_all_negative():
+    anchors = torch.tensor([[10.0, 10, 20, 34], [50, 10, 60, 34]])
+    positive, negative, _ = match_anchors(
+        anchors, anchors[:1], torch.tensor([False]), (99, 99), 0.5
+    )
+    assert (positive.tolist(), negative.tolist()) == ([False, False], [True, True])

@@ -91,3 +91,23 @@ def test_netspec_writes_a_net_deeper_than_pythons_stack():
     for _ in range(3000):
         top = L.ReLU(top)
     assert top.to_proto().layer[-1].name == "ReLU3000"
+
+
+def rates_of(policy, steps):
+    """Return the rate after each step on a loss that never changes."""
+    n = caffe.NetSpec()
+    n.data, n.target = L.DummyData(shape={"dim": [1, 1]}, ntop=2)
+    n.loss = L.EuclideanLoss(L.InnerProduct(n.data, num_output=1), n.target)
+    Path("net.prototxt").write_text(str(n.to_proto()))
+    Path("solver.prototxt").write_text(f"net: 'net.prototxt' base_lr: 1 {policy}")
+    solver = caffe.get_solver("solver.prototxt")
+    return [solver.step(1) or solver.lr for _ in range(steps)]
+
+
+def test_a_scripted_solver_follows_the_plateau_policy():
+    policy = "lr_policy: 'plateau' gamma: 0.5 plateau_winsize: [2, 1]"
+    assert rates_of(policy, 4) == [1, 0.5, 0.25, 0.25]
+
+
+def test_past_max_iter_the_poly_rate_stays_zero():
+    assert rates_of("lr_policy: 'poly' power: 0.5 max_iter: 2", 3) == [0.5**0.5, 0, 0]

@@ -8,7 +8,6 @@ from torch import Tensor
 from darkroast import files, notices
 from darkroast.caffe.definition import BuildOptions, read_net
 from darkroast.caffe.detection_task import BoxTask
-from darkroast.caffe.detectors.classes import agree_on_classes
 from darkroast.caffe.detectors.evaluation import (
     JudgedEvaluation,
     PredictionEvaluation,
@@ -16,8 +15,8 @@ from darkroast.caffe.detectors.evaluation import (
 )
 from darkroast.caffe.detectors.feeding import require_fitting_data
 from darkroast.caffe.evaluation import score_blobs
-from darkroast.caffe.loading import build_to_run
-from darkroast.caffe.net import CaffeNet, build_net
+from darkroast.caffe.loading import build_to_run, load_to_score
+from darkroast.caffe.net import CaffeNet
 from darkroast.caffe.parameters import fill_parameters
 from darkroast.caffe.recipe import CaffeRecipe
 from darkroast.caffe.solver import read_solver
@@ -70,9 +69,7 @@ def evaluation(
     definition: Path, weights: Path, options: EvaluateOptions, device: torch.device
 ) -> Evaluation:
     chosen = BuildOptions(allow_python=options.allow_python, data=options.data)
-    net = build_net(read_net(definition), chosen)
-    load_weights(net, weights)
-    agree_on_classes([net])
+    net = load_to_score(definition, weights, chosen)
     net.network.to(device)
     if options.data is not None and not any(layer.records for layer in net.fed_layers):
         task = task_for(net, PredictOptions(data=options.data, size=options.size))

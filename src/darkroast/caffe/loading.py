@@ -2,17 +2,19 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
 from darkroast import notices
-from darkroast.caffe.definition import BuildOptions
+from darkroast.caffe.definition import BuildOptions, read_net
+from darkroast.caffe.detectors.classes import agree_on_classes
 from darkroast.caffe.layers.inner_product import InnerProduct
 from darkroast.caffe.mismatch import sides_that_fit
 from darkroast.caffe.net import CaffeNet, build_net, errors_in
-from darkroast.caffe.weights import match_layers
+from darkroast.caffe.weights import load_weights, match_layers
 from darkroast.errors import DarkroastError, DefinitionError, UnreadableFile
-from darkroast.formats.caffe.caffemodel import Caffemodel
+from darkroast.formats.caffe.caffemodel import Caffemodel, read_caffemodel
 from darkroast.formats.caffe.prototxt import Document
 from darkroast.graph.layer import format_shape
 
@@ -38,6 +40,16 @@ def build_to_run(document: Document, options: BuildOptions, stored: Caffemodel |
     notices.inform(
         f"its data was not found; {verb} '{name}' is {format_shape(shape)}", file=document.path
     )
+    return net
+
+
+def load_to_score(definition: Path, weights: Path, options: BuildOptions) -> CaffeNet:
+    """Return a net with its own data and trained weights."""
+    document, stored = read_net(definition), read_caffemodel(weights)
+    adopt_batch_norm_dialect(document, stored)
+    net = build_net(document, options)
+    load_weights(net, weights, stored)
+    agree_on_classes([net])
     return net
 
 

@@ -21,6 +21,11 @@ def _stepped(solver: Message, t: int) -> float:
     return math.pow(solver.gamma, steps_taken(solver, t))
 
 
+def _poly(solver: Message, t: int) -> float:
+    """(1 - t / max_iter)^power. A pycaffe script may step past max_iter, where it stays 0."""
+    return math.pow(1 - t / solver.max_iter if t < solver.max_iter else 0, solver.power)
+
+
 def _sigmoid(solver: Message, t: int) -> float:
     """1 / (1 + exp(-gamma (t - stepsize))), in a form that cannot overflow."""
     return (1 + math.tanh(solver.gamma * (t - solver.stepsize) / 2)) / 2
@@ -33,7 +38,7 @@ POLICIES: dict[str, Callable[[Message, int], float]] = {
     "multistep": _stepped,
     "exp": lambda solver, t: math.pow(solver.gamma, t),
     "inv": lambda solver, t: math.pow(1 + solver.gamma * t, -solver.power),
-    "poly": lambda solver, t: math.pow(1 - t / solver.max_iter, solver.power),
+    "poly": _poly,
     "sigmoid": _sigmoid,
 }
 

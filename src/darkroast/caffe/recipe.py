@@ -52,8 +52,9 @@ class CaffeRecipe(Recipe):
         self.folder, self.prefix = snapshot_place(document, options.out)
         self.seed = max(0, solver.random_seed) if options.seed is None else options.seed
         max_iter = solver.max_iter if options.max_iter is None else options.max_iter
+        only_tests = solver.HasField("max_iter") and solver.test_iter  # as SSD's scoring solvers do
         solver.max_iter = max(solver.max_iter, max_iter)  # stopping sooner keeps the rates
-        if options.max_iter is None and max_iter < 1:
+        if options.max_iter is None and max_iter < 1 and not only_tests:
             raise DefinitionError(
                 "has no max_iter", file=document.path, fix="add one, or use --max-iter"
             )
@@ -69,13 +70,12 @@ class CaffeRecipe(Recipe):
         fill_parameters(self.net.params, self.seed)
         starts = starting_weights(document, options.weights)
         self._scaling = scaling = self._box_scaling()
-        for path in starts:
-            loaded = fine_tune_from(self.net, path).loaded
-            if scaling and any(layer is scaling.layer for layer, _ in loaded):
-                scaling.unfold()
+        loaded = [layer for path in starts for layer, _ in fine_tune_from(self.net, path).loaded]
         self.test_nets = [
             self._test_net(test, options, starts) for test in test_nets(document, choice)
         ]
+        if scaling and scaling.layer in loaded:  # only now: a test net may have loaded it again
+            scaling.unfold()
         agree_on_classes([self.net, *self.test_nets])
         for net in (self.net, *self.test_nets):
             net.network.to(device)

@@ -26,8 +26,9 @@ class TrainingLog:
             case Tested():
                 number = int(event.name.removeprefix("test") or 0)
                 log.testing(event.iteration, number)
-                numbers = {k: v for k, v in event.scores.items() if isinstance(v, float | list)}
-                log.outputs("Test", numbers, self._recipe.test_nets[number].loss_weights)
+                net = self._recipe.test_nets[number]
+                outputs = {k: v for k, v in event.scores.items() if k in net.network.outputs}
+                log.outputs("Test", outputs, net.loss_weights)
             case Saved():
                 for path in event.files:
                     log.snapshot(path)

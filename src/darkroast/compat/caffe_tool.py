@@ -8,13 +8,12 @@ from torch import Tensor
 
 from darkroast import files, notices
 from darkroast.caffe import frontend
-from darkroast.caffe.definition import BuildOptions, read_net
-from darkroast.caffe.evaluation import NetEvaluation
+from darkroast.caffe.definition import BuildOptions
+from darkroast.caffe.detectors.evaluation import JudgedEvaluation, evaluation_of
+from darkroast.caffe.loading import load_to_score
 from darkroast.caffe.log import Log, spell_outputs
-from darkroast.caffe.net import build_net
 from darkroast.caffe.recipe import CaffeRecipe
 from darkroast.caffe.solver import read_solver
-from darkroast.caffe.weights import load_weights
 from darkroast.compat import glog
 from darkroast.compat.caffe_log import TrainingLog
 from darkroast.compat.flags import Arguments, Value, choose_action, parse_gflags
@@ -95,17 +94,19 @@ def _test(flags: Arguments, log: Log) -> None:
     weights, batches = locate_weights(flags.require("weights")), flags.at_least("iterations", 1)
     options, device = _build_options(flags, training=False), _device(flags)
     flags.name_unhonoured()
-    net, numbers = build_net(read_net(model), options), count()
-    load_weights(net, weights)
+    net, numbers = load_to_score(model, weights, options), count()
+    evaluation = evaluation_of(net, batches)
 
     def log_batch(_network: object, _feed: object, blobs: Mapping[str, Tensor]) -> None:
         number = next(numbers)
         for text in spell_outputs({name: blob.tolist() for name, blob in blobs.items()}, {}):
             log.write(f"Batch {number}, {text}")
 
-    net.network.to(device).register_forward_hook(log_batch)
+    net.network.to(device)
+    if not isinstance(evaluation, JudgedEvaluation):  # whose batches give verdicts, not scores
+        net.network.register_forward_hook(log_batch)
     log.write(f"Running for {batches} iterations.")
-    scores = run_evaluation(NetEvaluation(net, batches), EvaluateOptions(), model)
+    scores = run_evaluation(evaluation, EvaluateOptions(engine="torch"), model)
     scores = {name: value for name, value in scores.items() if name in net.network.outputs}
     loss = sum(weight * scores[name] for name, weight in net.loss_weights.items() if name in scores)
     log.write(f"Loss: {loss:g}")

@@ -8,9 +8,12 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from darkroast import files
+from darkroast.caffe.detectors.evaluation import Verdicts
 from darkroast.caffe.evaluation import NetEvaluation
+from darkroast.caffe.layers.detection_evaluate import DetectionEvaluate
 from darkroast.caffe.recipe import CaffeRecipe
 from darkroast.caffe.solver import read_solver, test_nets, train_net
 from darkroast.caffe.update_rules import CaffeRule
@@ -92,6 +95,7 @@ class SGDSolver:
             for _, on_gradients_ready in self._callbacks:
                 on_gradients_ready()
             self.apply_update()
+            self._recipe.after_update(self.iter, self._losses[-1])
             if self._due(self.param.snapshot):
                 self.snapshot()
 
@@ -160,11 +164,23 @@ class SGDSolver:
         ):
             LOG.testing(self.iter, number)
             self.share_weights(net)
-            means: dict[str, np.ndarray] = {}
-            for _ in range(passes):
-                for name, values in net.forward().items():
+            LOG.outputs("Test", self._scores(net, passes), net.blob_loss_weights)
+
+    def _scores(self, net: Net, passes: int) -> dict[str, ArrayLike]:
+        """Return each output's mean; for a DetectionEvaluate layer's, the mAP."""
+        verdicts = {
+            layer.spec.message.top[0]: Verdicts(layer, self.param.ap_version)
+            for layer in net.engine.built.layers
+            if isinstance(layer, DetectionEvaluate)
+        }
+        means: dict[str, np.ndarray] = {}
+        for _ in range(passes):
+            for name, values in net.forward().items():
+                if name in verdicts:
+                    verdicts[name].add(values)
+                else:
                     means[name] = means.get(name, 0) + values.astype(float) / passes
-            LOG.outputs("Test", means, net.blob_loss_weights)
+        return {**means, **{name: each.scores()["map"] for name, each in verdicts.items()}}
 
 
 class NesterovSolver(SGDSolver):

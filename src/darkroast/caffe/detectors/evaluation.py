@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from darkroast.caffe.detection_task import BoxTask
 from darkroast.caffe.detectors.feeding import split_with_boxes
 from darkroast.caffe.evaluation import NetEvaluation
@@ -20,6 +23,22 @@ from darkroast.training.recipe import Batch, Evaluation, Scores
 # By SSD's ap_version: the points of recall (0 for all), and whether precision is an envelope.
 AP_VERSIONS = {"11point": (11, True), "MaxIntegral": (0, True), "Integral": (0, False)}
 _LEAST_SCORE = 0.01
+
+
+class Verdicts:
+    """Adds a DetectionEvaluate layer's tops up, over batches, to each class's average precision."""
+
+    def __init__(self, judge: DetectionEvaluate, ap_version: str) -> None:
+        self._precision = AveragePrecision(judge.classes - 1)
+        self._version = AP_VERSIONS[ap_version]
+
+    def add(self, top: ArrayLike) -> None:
+        rows = np.asarray(top, np.float64)[0, 0]
+        counts, judged = rows[rows[:, 0] < 0], rows[(rows[:, 0] >= 0) & rows[:, 3:].any(1)]
+        self._precision.add_judged(judged[:, 1:4] - [1, 0, 0], counts[:, 2].astype(int))
+
+    def scores(self, names: Sequence[str] = ()) -> Scores:
+        return self._precision.scores(names, *self._version)
 
 
 def evaluation_of(
@@ -43,7 +62,7 @@ class JudgedEvaluation(NetEvaluation):
         **when: Any,
     ) -> None:
         super().__init__(net, batches, **when)
-        self._judge, self._version = judge, AP_VERSIONS[ap_version]
+        self._judge, self._ap_version = judge, ap_version
         names = (x.names for x in net.fed_layers if isinstance(x, AnnotatedData))
         self._names: Sequence[str] = next(names, ())
 
@@ -51,12 +70,10 @@ class JudgedEvaluation(NetEvaluation):
         return split_with_boxes(self.net, batch, start, stop)
 
     def score(self, batches: Iterable[Batch]) -> Scores:
-        precision, top = AveragePrecision(self._judge.classes - 1), self._judge.spec.message.top[0]
+        verdicts, top = Verdicts(self._judge, self._ap_version), self._judge.spec.message.top[0]
         for batch in batches:
-            rows = self.network(batch.tensors, [top])[top][0, 0].double().cpu().numpy()
-            counts, judged = rows[rows[:, 0] < 0], rows[(rows[:, 0] >= 0) & rows[:, 3:].any(1)]
-            precision.add_judged(judged[:, 1:4] - [1, 0, 0], counts[:, 2].astype(int))
-        scores = precision.scores(self._names, *self._version)
+            verdicts.add(self.network(batch.tensors, [top])[top].double().cpu().numpy())
+        scores = verdicts.scores(self._names)
         return scores | {top: scores["map"]}
 
 

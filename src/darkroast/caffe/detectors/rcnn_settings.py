@@ -34,6 +34,7 @@ DEFAULTS: Settings = {
     "TRAIN.RPN_FG_FRACTION": 0.5,
     "TRAIN.RPN_BATCHSIZE": 256,
     "TRAIN.RPN_BBOX_INSIDE_WEIGHTS": [1.0] * 4,
+    "TRAIN.RPN_POSITIVE_WEIGHT": 0.0,  # the original's -1: every sampled anchor weighs the same
     "TRAIN.RPN_NMS_THRESH": 0.7,
     "TRAIN.RPN_PRE_NMS_TOP_N": 12000,
     "TRAIN.RPN_POST_NMS_TOP_N": 2000,
@@ -45,6 +46,13 @@ DEFAULTS: Settings = {
     "TEST.RPN_PRE_NMS_TOP_N": 6000,
     "TEST.RPN_POST_NMS_TOP_N": 300,
     "TEST.RPN_MIN_SIZE": 16,
+}
+# A file may state these, but not change them.
+_FIXED: Settings = {
+    "TRAIN.BBOX_REG": True,
+    "TRAIN.BBOX_NORMALIZE_TARGETS": True,
+    "TEST.BBOX_REG": True,
+    "TEST.SVM": False,
 }
 # They place files, choose a device or an order, or follow from the net itself.
 _UNUSED = frozenset(
@@ -61,7 +69,12 @@ def rcnn_settings(data: StrPath | None) -> Settings:
     if data_file is None or not data_file.written("settings"):
         return DEFAULTS
     path = data_file.locate("settings", "YAML file")
-    settings = read_settings(path, DEFAULTS, _UNUSED)
+    settings = read_settings(path, DEFAULTS | _FIXED, _UNUSED)
+    for name, only in _FIXED.items():
+        if settings[name] != only:
+            raise FormatError(f"{name} can only be {only}", file=path, fix="remove it")
+    if settings["TRAIN.RPN_POSITIVE_WEIGHT"] >= 1:
+        raise FormatError("TRAIN.RPN_POSITIVE_WEIGHT is not below 1", file=path, fix="give a share")
     for name, default in DEFAULTS.items():
         value = settings[name]
         if (

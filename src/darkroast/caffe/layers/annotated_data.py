@@ -7,7 +7,7 @@ from darkroast import files, notices
 from darkroast.caffe.dialects import fields
 from darkroast.caffe.layer import LAYERS
 from darkroast.caffe.layers.stored_data import StoredData
-from darkroast.caffe.records import Records, Transform
+from darkroast.caffe.records import Records
 from darkroast.caffe.records.annotated import ROW, AnnotatedRecords, first_size
 from darkroast.data.box_records import BoxSource
 from darkroast.data.box_sources import open_boxes, open_listed_boxes
@@ -77,11 +77,7 @@ class AnnotatedData(StoredData):
         spec = self.spec
         boxes = self._open_boxes()
         self.names = boxes.names
-        transform = Transform.from_parameter(
-            spec.message.transform_param,
-            definition=spec.path,
-            line=spec.place.line_of("transform_param"),
-        )
+        transform = self.transform()
         size = self.declared_size() or run_isolated(first_size, boxes)[::-1]
         shape = (self.settings.batch_size, self.declared_channels() or 3, *size)
         if misfit := transform.misfit(shape[1:]):
@@ -96,9 +92,7 @@ class AnnotatedData(StoredData):
             return open_listed_boxes(
                 spec.options.data, "train" if spec.options.training else "valid"
             )
-        what = f"source of layer '{spec.name}',"
-        source = files.locate(self.settings.source, spec.path, line=self.source_line, what=what)
-        return open_boxes(source, self._mapped_names())
+        return open_boxes(self.locate_source("source"), self._mapped_names())
 
     def _mapped_names(self) -> list[str]:
         written = self.spec.message.annotated_data_param.label_map_file

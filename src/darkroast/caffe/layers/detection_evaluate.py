@@ -75,7 +75,9 @@ class DetectionEvaluate(CaffeLayer):
         findings = findings[findings[:, 2].argsort(descending=True, stable=True)]
         counted = (truths[:, 7] == 0) | self.settings.evaluate_difficult_gt
         alike = (findings[:, None, :2] == truths[:, :2]).all(2)
-        best, nearest = best_of(pairwise_iou(findings[:, 3:].clamp(0, 1), truths[:, 3:7]) * alike)
+        # SSD clips findings only as it turns them into pixels, for which it needs the sizes.
+        boxes = findings[:, 3:].clamp(0, 1) if self.settings.name_size_file else findings[:, 3:]
+        best, nearest = best_of(pairwise_iou(boxes, truths[:, 3:7]) * alike)
         hit = best >= self.settings.overlap_threshold
         ranks = torch.arange(len(findings), device=findings.device)
         first = ranks.new_full((len(truths) + 1,), len(ranks))

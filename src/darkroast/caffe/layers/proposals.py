@@ -6,6 +6,7 @@ from math import log, prod
 import torch
 from torch import Tensor
 
+from darkroast.caffe.definition import LayerSpec
 from darkroast.caffe.detectors.rcnn_settings import Settings, rcnn_settings
 from darkroast.caffe.dialects import fields
 from darkroast.caffe.layer import (
@@ -25,6 +26,15 @@ from darkroast.ops.boxes import clip
 from darkroast.ops.nms import nms
 
 RATIOS, SCALES = [0.5, 1, 2], [8, 16, 32]
+
+
+def checked_anchors(
+    spec: LayerSpec, stride: float, ratios: Sequence[float], scales: Sequence[float], base: int = 16
+) -> Tensor:
+    if not (ratios and scales and all(0 < n < 2**20 for n in (*ratios, *scales, stride, base))):
+        cause = "its stride, base size, ratios and scales must all be above 0"
+        raise spec.error(cause, fix="correct them")
+    return rpn_anchors(base, ratios, scales)
 
 
 def _numbered(image: int, boxes: Tensor) -> Tensor:
@@ -70,10 +80,7 @@ class Proposal(CaffeLayer):
             self.stride, ratios, scales = given["feat_stride"], given["ratios"], given["scales"]
             options = self.spec.options
             self.follow(rcnn_settings(options.data), "TRAIN" if options.training else "TEST")
-        if not (ratios and scales and all(0 < n < 2**20 for n in (*ratios, *scales, self.stride))):
-            cause = "its stride, ratios and scales must all be above 0"
-            raise self.spec.error(cause, fix="correct them")
-        self.anchors = rpn_anchors(settings.base_size, ratios, scales)
+        self.anchors = checked_anchors(self.spec, self.stride, ratios, scales, settings.base_size)
 
     def follow(self, settings: Settings, phase: str) -> None:
         """Take from py-faster-rcnn's settings what its Python layer does."""

@@ -8,17 +8,15 @@ from torch import Tensor
 
 from darkroast.caffe.detectors.rcnn_settings import box_statistics, rcnn_settings, scaling_of
 from darkroast.caffe.layer import CaffeLayer, FedLayer, stands_in_for
-from darkroast.caffe.layers.proposals import RATIOS, SCALES
+from darkroast.caffe.layers.proposals import RATIOS, SCALES, checked_anchors
 from darkroast.caffe.param_str import read_param_str
 from darkroast.caffe.records.scaled import RegionRecords, region_shapes
 from darkroast.data.box_sources import open_listed_boxes
 from darkroast.formats.caffe.schema import Message
 from darkroast.graph.layer import Shape
-from darkroast.ops.anchors import rpn_anchors, tile_anchors
+from darkroast.ops.anchors import tile_anchors
 from darkroast.ops.boxes import pairwise_iou
 from darkroast.ops.matching import best_of, deltas_between, sample, tied_best
-
-_BASE_SIZE = 16
 
 
 def _class_count(layer: CaffeLayer) -> int:
@@ -68,11 +66,7 @@ class AnchorTarget(CaffeLayer):
             self.spec, feat_stride=16, ratios=RATIOS, scales=SCALES, allowed_border=0
         )
         self.stride, self.border = given["feat_stride"], given["allowed_border"]
-        if not all(0 < n < 2**20 for n in (*given["ratios"], *given["scales"], self.stride)):
-            raise self.spec.error(
-                "its stride, ratios and scales must be above 0", fix="correct them"
-            )
-        self.anchors = rpn_anchors(_BASE_SIZE, given["ratios"], given["scales"])
+        self.anchors = checked_anchors(self.spec, self.stride, given["ratios"], given["scales"])
         self.settings = rcnn_settings(self.spec.options.data)
 
     def output_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
@@ -101,12 +95,18 @@ class AnchorTarget(CaffeLayer):
         inner = positive[:, None] * scores.new_tensor(
             self.settings["TRAIN.RPN_BBOX_INSIDE_WEIGHTS"]
         )
-        outer = (sampled / sampled.sum().clamp(min=1))[:, None].expand(-1, 4)
+        outer = self._outside_weights(positive, negative).to(scores)[:, None].expand(-1, 4)
         maps = [
             t.reshape(1, rows, columns, -1).permute(0, 3, 1, 2)
             for t in (sampled + positive - 1, deltas, inner, outer)
         ]
         return [maps[0].reshape(1, 1, -1, columns), *maps[1:]]
+
+    def _outside_weights(self, positive: Tensor, negative: Tensor) -> Tensor:
+        """All weigh the same, unless RPN_POSITIVE_WEIGHT gives the positives' share of the sum."""
+        share = self.settings["TRAIN.RPN_POSITIVE_WEIGHT"]
+        groups = [(positive, share), (negative, 1 - share)] if share else [(positive | negative, 1)]
+        return torch.stack([each * part / each.sum().clamp(min=1) for each, part in groups]).sum(0)
 
     def _sampled(self, best: Tensor, tied: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
         settings, generator = self.settings, self.generator(best.device)

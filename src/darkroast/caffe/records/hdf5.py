@@ -26,7 +26,7 @@ _FILES_OPEN = 64
 
 class HDF5Records(Records[Arrays]):
     def __init__(self, listing: Path, tops: Sequence[str], batch_size: int, shuffle: bool) -> None:
-        names = [name for line in files.read_text(listing).split("\n") if (name := line.strip())]
+        names = files.read_lines(listing)
         self._paths = [files.locate(name, listing, what="HDF5 file") for name in names]
         hdf5.h5py()
         try:

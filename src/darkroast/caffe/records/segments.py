@@ -30,8 +30,7 @@ class PairList(DatumSource):
 
     def __post_init__(self) -> None:
         self.source = str(self.path)
-        lines = files.read_text(self.path).split("\n")
-        self._lines = [words for line in lines if (words := line.split())]
+        self._lines = [line.split() for line in files.read_lines(self.path)]
 
     def __len__(self) -> int:
         return len(self._lines)
