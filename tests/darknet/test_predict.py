@@ -122,3 +122,15 @@ def test_a_size_that_does_not_fit_is_named(tmp_path):
     model = library.load(write_cfg(tmp_path / "c.cfg", sections))
     with pytest.raises(library.DarkroastError, match=r"c.cfg:\d+: at an input of 47x32.*48x32"):
         model.predict(square_picture(0)[0], size=(47, 32))
+
+
+@pytest.mark.parametrize(("source", "own"), [("wide.png", "wide.jpg"), ("clip.avi", "clip.mp4")])
+def test_save_replaces_earlier_drawings_but_no_file_of_the_user(source, own, one_box, tmp_path):
+    model, kept = library.load(*one_box()), tmp_path / "out" / own
+    write_video(tmp_path / "clip.avi", 2)
+    kept.parent.mkdir()
+    kept.write_bytes(photo := encode_image(square_picture(0)[0], "jpg"))
+    for _ in range(2):
+        model.predict(tmp_path / source, save=kept.parent, workers=0)
+    assert kept.read_bytes() == photo
+    assert {path.name for path in kept.parent.iterdir()} == {own, own.replace(".", "_2.")}

@@ -8,12 +8,13 @@ import numpy as np
 
 from darkroast import files
 from darkroast.formats.images import Pixels, encode_image
+from darkroast.inference.marks import is_free_or_drawn, marked_jpeg
 from darkroast.inference.results import Prediction
 from darkroast.inference.video import VideoWriter
 
 
 class PictureSaver:
-    """No picture takes the place of another from the same job, or of its own source."""
+    """A picture replaces only one that an earlier job drew, and never its own source."""
 
     def __init__(self, folder: files.StrPath) -> None:
         self._folder = Path(folder)
@@ -29,12 +30,12 @@ class PictureSaver:
         if not prediction.frame:
             self.close()
         if frame_rate is None:
-            with files.atomic_write(self.place_for(source, ".jpg")) as stream:
-                stream.write(encode_image(drawn, "jpg"))
+            with files.atomic_write(self._place_to_draw(source, ".jpg")) as stream:
+                stream.write(marked_jpeg(encode_image(drawn, "jpg")))
             return
         if self._video is None:
             size = (drawn.shape[1], drawn.shape[0])
-            self._video = VideoWriter(self.place_for(source, ".mp4"), frame_rate, size)
+            self._video = VideoWriter(self._place_to_draw(source, ".mp4"), frame_rate, size)
         self._video.write(drawn)
 
     def save_outputs(self, prediction: Prediction) -> None:
@@ -52,6 +53,11 @@ class PictureSaver:
         video, self._video = self._video, None
         if video is not None:
             video.close()
+
+    def _place_to_draw(self, source: Path, suffix: str) -> Path:
+        while not is_free_or_drawn(path := self.place_for(source, suffix)):
+            pass
+        return path
 
     def place_for(self, source: Path, suffix: str) -> Path:
         beside_source = source.parent.resolve() == self._folder.resolve()

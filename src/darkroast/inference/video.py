@@ -12,6 +12,7 @@ from darkroast import files, notices
 from darkroast.data.worker import Worker, WorkerLost
 from darkroast.errors import BadSample, WriteFailed
 from darkroast.formats.images import Pixels
+from darkroast.inference.marks import MP4_ENDING
 
 _SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv"),
@@ -94,6 +95,8 @@ class VideoWriter:
         self._writer.release()
         with self._aside:
             try:
+                with self._partial.open("ab") as stream:
+                    stream.write(MP4_ENDING)
                 self._partial.replace(self._path)
             except OSError as error:
                 raise files.write_failed(self._path, error) from error
