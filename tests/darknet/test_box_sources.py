@@ -60,6 +60,9 @@ def assert_is_the_example(source):
         ("images/set/images/val/猫 1.png", "images/set/labels/val/猫 1.txt"),
         ("VOC2007/JPEGImages/a.jpg", "VOC2007/labels/a.txt"),
         ("coco/images/train2017/a.jpg", "coco/labels/train2017/a.txt"),
+        ("train_images/a.png", "train_labels/a.txt"),
+        ("set/raw/a.png", "set/labels/a.txt"),
+        ("images/set/images/a.png", "labels/set/images/a.txt"),
         ("obj/a.png", "obj/a.xml"),
         ("VOC2007/JPEGImages/a.jpg", "VOC2007/Annotations/a.xml"),
     ],
@@ -97,6 +100,12 @@ def test_coco_classes_follow_the_names(tmp_path):
     assert open_boxes(tmp_path / "x.json", ["dog", "cat"]).objects(0).classes.tolist() == [0, 1]
     with pytest.raises(DarkroastError, match="not among the 1 class names: cat"):
         open_boxes(tmp_path / "x.json", ["dog"])
+
+
+def test_a_misspelt_name_does_not_swap_cocos_classes(tmp_path):
+    lay_out(tmp_path, {"x.json": json.dumps(COCO)})
+    with pytest.raises(DarkroastError, match="not among the 2 class names: cat"):
+        open_boxes(tmp_path / "x.json", ["dog", "Cat"])
 
 
 def test_darknets_difficult_list(tmp_path):

@@ -57,7 +57,10 @@ class CocoFile:
         unknown = [name for key, name in categories.items() if key in used and name not in names]
         if names and not unknown:
             return {key: names.index(name) for key, name in categories.items() if name in names}
-        if len(self.names) == len(categories):  # as Darknet's coco.names, which respells some
+        # Darknet's coco.names respells some, but those that it spells alike are in their places.
+        pairs = zip(self.names, categories.values(), strict=False)
+        in_order = all(own == name or name not in self.names for own, name in pairs)
+        if len(self.names) == len(categories) and in_order:
             return {key: index for index, key in enumerate(categories)}
         raise DataError(
             f"has categories that are not among the {len(names)} class names: "

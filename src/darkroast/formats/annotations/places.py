@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from darkroast.errors import BadSample
@@ -11,6 +12,7 @@ from darkroast.formats.images import is_image_name
 _IMAGE_FOLDERS = ("images", "JPEGImages", "Images")
 _USUAL_SUFFIXES = (".jpg", ".png", ".jpeg", ".JPG", ".PNG", ".JPEG", ".bmp")
 _MOVED_BY_DARKNET = re.compile(r"/(JPEGImages|images/(train|val)201[47])/")
+_RENAMED_BY_PJREDDIE = re.compile("images|raw")  # anywhere in a path
 
 
 def find_labels(image: Path) -> Path:
@@ -24,7 +26,8 @@ def find_labels(image: Path) -> Path:
     texts = [place / f"{stem}.txt" for place in text_folders]
     others = [folder / f"{stem}.TXT", *(place / f"{stem}.xml" for place in xml_folders)]
     others += [place / f"{stem}.txt" for place in _twins(folder, "annotations")]  # Caltech's
-    if found := first_file([*texts, *others]):
+    renamed = (place / f"{stem}.txt" for place in _renamed(folder))
+    if found := first_file(chain(texts, others, renamed)):
         return found
     raise BadSample(
         f"its label file is missing (tried {' and '.join(map(str, texts))})",
@@ -71,3 +74,10 @@ def _twins(folder: Path, name: str) -> Iterator[Path]:
         if parts[index] in _IMAGE_FOLDERS:
             yield Path(*parts[:index], name, *parts[index + 1 :])
             return
+
+
+def _renamed(folder: Path) -> Iterator[Path]:
+    """Yield the folder with `labels` for each word that pjreddie's Darknet renames, last first."""
+    text = str(folder)
+    for word in reversed(list(_RENAMED_BY_PJREDDIE.finditer(text))):
+        yield Path(f"{text[: word.start()]}labels{text[word.end() :]}")
