@@ -122,6 +122,11 @@ def test_random_sizes_keep_the_shape_of_a_net_that_is_not_square():
     assert Scales((320, 256), random=1).largest == (480, 384)  # as Darknet prints
 
 
+def test_random_sizes_vary_in_a_run_without_max_batches():
+    endless, long = (Scales((640, 320), random=1, max_batches=n) for n in (0, 9000))
+    assert [endless.at(7, n) for n in range(200)] == [long.at(7, n) for n in range(200)]
+
+
 def test_the_loader_follows_the_size(squares):
     scales = Scales((96, 64), random=1, max_batches=1000)
     iterations = range(5, 100, 10)

@@ -8,7 +8,7 @@ from hypothesis import given
 from darkroast.data.box_sources import open_boxes
 from darkroast.errors import BadSample, DarkroastError
 from darkroast.formats.images import encode_image
-from tests.darknet.support import SAVED_AS, mutations, write_squares
+from tests.darknet.support import SAVED_AS, mutations, write_cfg, write_squares
 from tests.support.commands import darkroast
 from tests.support.shared import SHARED, needs_shared
 
@@ -223,6 +223,13 @@ def test_anchors_are_the_centres_of_clusters_of_sizes(tmp_path):
     assert (
         "anchors = 20,10,  100,10,  160,90\n" in darkroast("data", "anchors", data, *flags).stdout
     )
+
+
+def test_anchors_are_not_fitted_to_a_size_that_cannot_be_read(tmp_path):
+    cfg, data = write_cfg(tmp_path / "net.cfg", width="wide"), write_squares(tmp_path, 1)
+    finished = darkroast("data", "anchors", data, "--cfg", cfg)
+    assert finished.status == 1
+    assert "net.cfg:3: width needs a number" in finished.stderr
 
 
 @needs_shared

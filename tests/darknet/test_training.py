@@ -127,6 +127,8 @@ def test_darknets_own_last_weights_are_resumed(data, tmp_path):
         ({"batch": 1}, "batch=1", "is the setting for testing"),
         ({"subdivisions": 8}, "subdivisions=8", "more than batch=4"),
         ({"policy": "steps", "steps": "2,3", "scales": 0.1}, "steps=2,3", "2 steps and 1 scales"),
+        ({"policy": "steps", "steps": "2,3", "scales": "0,1,0,1"}, "scales=0,1,0,1", "rate to 0"),
+        ({"sections": f"{DETECTOR} stopbackward=1"}, "stopbackward=1", "none to train"),
         ({"max_batches": None}, "[net]", "max_batches is missing"),
         (
             {"sections": "[connected] output=6 [detection] side=1"},
@@ -146,6 +148,17 @@ def test_a_mistake_is_named_before_training(settings, culprit, message, data, tm
     assert finished.status == 1
     assert re.search(f"net.cfg:{line_with(cfg, culprit)}: .*{message}", finished.stderr)
     assert not list(tmp_path.glob("out/*.weights"))
+
+
+def test_poly_needs_max_batches_even_with_max_iter(data, tmp_path):
+    cfg = write_cfg(tmp_path / "net.cfg", policy="poly", max_batches=None)
+    assert "policy=poly falls to 0 at max_batches" in train(cfg, data, "--max-iter", 1).stderr
+
+
+def test_steps_without_their_policy_ask_for_it(data, tmp_path):
+    said = train(write_cfg(tmp_path / "net.cfg", steps=2, scales=0.1), data, "--max-iter", 1).stderr
+    assert said.count("with policy=constant") == said.count("set policy=steps") == 2
+    assert said.count("nothing reads") == 2
 
 
 def test_what_is_doubtful_or_not_applied_is_said(data, tmp_path):
@@ -210,6 +223,14 @@ def test_layers_are_held_back(key, moved, statistics_moved, data, tmp_path):
         not torch.equal(a.weight, b.weight) for a, b in zip(before, after, strict=True)
     ] == moved
     assert bool(after[0].statistics.mean.any()) == statistics_moved
+
+
+def test_a_head_that_is_only_forward_teaches_nothing(data, tmp_path):
+    head = "[conv] filters=7 [yolo] classes=2 anchors=14,14"
+    sections = f"{BACKBONE} {head} onlyforward=1 [route] layers=2 {head}"
+    cfg = write_cfg(tmp_path / "net.cfg", sections, decay=0)
+    before, after = (frontend.load(cfg, w).net.layers for w in (None, trained(cfg, data)))
+    assert [torch.equal(before[n].weight, after[n].weight) for n in (3, 6)] == [True, False]
 
 
 def test_clip_bounds_the_weights(data, tmp_path):

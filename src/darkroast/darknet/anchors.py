@@ -11,7 +11,7 @@ from darkroast import files
 from darkroast.data.box_shapes import collect_shapes, fit_anchors
 from darkroast.data.box_sources import open_boxes
 from darkroast.data.quarantine import Quarantine
-from darkroast.errors import DataError, UsageError
+from darkroast.errors import DataError, UsageError, raise_all
 from darkroast.formats.darknet.cfg import read_cfg
 from darkroast.formats.darknet.data_file import read_data_file
 from darkroast.inference.names import read_names
@@ -70,6 +70,7 @@ def compute_anchors(
         size = size or (net.size("width", _DEFAULT_SIZE[0]), net.size("height", _DEFAULT_SIZE[1]))
         count = count or heads[-1].size("num", _DEFAULT_COUNT)
         letterbox, in_cells = net.flag("letter_box"), heads[-1].name == "region"
+        raise_all([*net.errors, *heads[-1].errors])
     size, count = size or _DEFAULT_SIZE, count or _DEFAULT_COUNT
 
     file = read_data_file(data)

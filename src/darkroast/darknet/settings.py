@@ -7,6 +7,12 @@ from darkroast import limits, rng
 from darkroast.formats.darknet.cfg import Section
 
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "sgdr", "random")
+_POLICY_OF_KEY = {
+    **dict.fromkeys(("steps", "scales"), "steps"),
+    **dict.fromkeys(("step", "scale"), "step"),
+    **dict.fromkeys(("learning_rate_min", "sgdr_cycle", "sgdr_mult"), "sgdr"),
+    "gamma": "exp",
+}
 
 # These tune Darknet's own speed, memory or display, or depend on a key in UNAPPLIED_KEYS.
 # Boxes are always bound to their tile of a mosaic.
@@ -162,7 +168,7 @@ def _read_policy(section: Section, max_batches: int) -> RatePolicy:
     """Only the policy's own keys are read, so that one meant for another is reported."""
     name = section.choice("policy", "constant", POLICIES)
     listed, cosine = name in ("steps", "sgdr"), name == "sgdr"
-    return RatePolicy(
+    policy = RatePolicy(
         name=name,
         base=section.number("learning_rate", 0.001, minimum=0),
         burn_in=section.integer("burn_in", 0),
@@ -177,6 +183,11 @@ def _read_policy(section: Section, max_batches: int) -> RatePolicy:
         cycle=section.size("sgdr_cycle", max(max_batches, 1)) if cosine else 1,
         cycle_growth=section.size("sgdr_mult", 2) if cosine else 2,
     )
+    for key in filter(_POLICY_OF_KEY.__contains__, section.unread()):
+        fix = f"set policy={_POLICY_OF_KEY[key]}, or remove it"
+        section.warn(f"nothing reads the key {key!r} with policy={name}", key, fix)
+        section.accept(key)
+    return policy
 
 
 def _read_augmentation(section: Section, width: int) -> Augmentation:

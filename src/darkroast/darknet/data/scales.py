@@ -29,7 +29,8 @@ class Scales:
 
     def at(self, seed: int, iteration: int) -> Size:
         start = iteration - iteration % _PERIOD
-        if not self.random or start == 0 or start > self.max_batches - _LARGEST_AT_END:
+        near_end = 0 < self.max_batches < start + _LARGEST_AT_END
+        if not self.random or start == 0 or near_end:
             return self.largest
         return self._scaled(random_factor(self._range, rng.generator(seed, "size", start)))
 

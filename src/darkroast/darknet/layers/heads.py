@@ -40,7 +40,7 @@ class SignalObjective(Layer):
     def forward(self, x: Tensor, image: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             delta, cost = self.head.signal(x, image, truth.to(x.dtype))
-        batch = x.shape[0]
+        batch, x = x.shape[0], x.detach() if self.head.controls.onlyforward else x
         return (x * delta).sum() / -batch, cost / batch
 
 

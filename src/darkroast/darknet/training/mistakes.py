@@ -53,10 +53,17 @@ def _schedule_mistakes(settings: NetSettings, max_iter: int | None) -> list[Dark
     if not last and max_iter is None:
         fix = "add max_batches=N to [net], or give --max-iter"
         errors.append(section.error("max_batches is missing or 0", "max_batches", fix))
+    elif not last and policy.name == "poly":
+        cause = "policy=poly falls to 0 at max_batches, which is missing or 0"
+        errors.append(section.error(cause, "policy", "add max_batches=N to [net]"))
     if policy.name == "steps" and not 0 < len(policy.steps) <= len(policy.scales):
         cause = f"policy=steps has {len(policy.steps)} steps and {len(policy.scales)} scales"
         fix = "give a scale for each step, as in steps=4800,5400 and scales=.1,.1"
         errors.append(section.error(cause, "steps" if policy.steps else "policy", fix))
+    elif policy.name == "steps" and min(policy.scales[: len(policy.steps)]) <= 0:
+        cause = f"scales={section.text('scales')[:60]} takes the rate to 0 or below"
+        fix = "write decimals with a point, as in scales=.1,.1"
+        errors.append(section.error(cause, "scales", fix))
     elif policy.name == "steps" and 0 < last <= min(policy.steps):
         fix = f"the usual choice is steps={last * 8 // 10},{last * 9 // 10}"
         section.warn(
@@ -81,6 +88,10 @@ def _head_mistakes(net: DarknetNet) -> list[DarkroastError]:
         ]
     if not any(layer.stored() for layer in net.layers):
         return [DefinitionError("no layer has weights to train", file=net.path)]
+    if all(layer.frozen for layer in net.layers if layer.stored()):
+        stop = next(x.section for x in reversed(net.layers) if x.controls.stopbackward == 1)
+        cause = "stopbackward=1 freezes its layer and all before it, which leaves none to train"
+        return [stop.error(cause, "stopbackward", "move it to an earlier layer")]
     return [
         head.section.error(
             f"classes={head.classes} differs from classes={net.head.classes} of the last head, "
