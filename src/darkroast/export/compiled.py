@@ -4,15 +4,13 @@ import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from darkroast.errors import ExportError, import_extra
 from darkroast.export import cache
-from darkroast.export.checking import Checker
+from darkroast.export.checking import Checker, Feed
 from darkroast.export.graph import Graph
 from darkroast.export.lowering import Freedom, Refused, lower
 from darkroast.export.parts import divide, unique_blobs
@@ -23,8 +21,6 @@ from darkroast.export.writing import onnx_bytes
 from darkroast.graph.layer import Node, Shape
 from darkroast.graph.network import Network
 from darkroast.inference.engine import TorchEngine
-
-Feed = Mapping[str, NDArray[Any]]
 
 
 class Compiled:

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from darkroast import notices
 from darkroast.errors import ExportError, MissingExtra, UsageError, import_extra
-from darkroast.export.compiled import Compiled, Feed
+from darkroast.export.checking import Feed
+from darkroast.export.compiled import Compiled
 from darkroast.export.lowering import Freedom
 from darkroast.graph.layer import Shape
 from darkroast.graph.network import Network

@@ -5,6 +5,12 @@ from collections.abc import Sequence
 from darkroast.export.graph import Value
 
 
+def rectified(x: Value, slope: float) -> Value:
+    if slope == 1:
+        return x
+    return x.op("LeakyRelu", alpha=slope) if slope else x.op("Relu")
+
+
 def sides(maps: Value) -> Value:
     """The width and height of a batch of maps."""
     return maps.graph.vector(maps.size(3), maps.size(2)).float()

@@ -39,7 +39,7 @@ class ValidationImages(Dataset[Record]):
         return self._list.name(index)
 
     def picture(self, index: int) -> images.Pixels | None:
-        return images.salvage_image(images.read_image_file(self._list.path(index)))
+        return images.salvage_image(self._bytes(index))
 
     def label(self, index: int) -> int:
         return label_in_path(self.name(index), self.labels)

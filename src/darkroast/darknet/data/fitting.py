@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darkroast.darknet.data.scales import Size
 from darkroast.data.dataset import Arrays
+from darkroast.formats.images import Pixels
 
-Size = tuple[int, int]  # width, height
-Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 
 _LETTERBOX_GREY = 0.5

@@ -8,6 +8,7 @@ from darkroast.caffe.layers.dropout import Dropout
 from darkroast.caffe.layers.eltwise import Eltwise
 from darkroast.caffe.layers.rectifiers import PReLU, ReLU, ReLU6
 from darkroast.caffe.layers.scale import Axpy
+from darkroast.export.formulas import rectified
 from darkroast.export.graph import Value
 from darkroast.export.rules import NotExportable, exports
 
@@ -48,7 +49,7 @@ def relu6(layer: ReLU6, x: Value) -> Value:
 
 @exports(ReLU)
 def relu(layer: ReLU, x: Value) -> Value:
-    return x.op("LeakyRelu", alpha=layer.slope) if layer.slope else x.op("Relu")
+    return rectified(x, layer.slope)
 
 
 @exports(PReLU)

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from darkroast.darknet.layers.activation import Activation
+from darkroast.darknet.layers.activation import SLOPES, Activation
 from darkroast.darknet.layers.classification import Cost, InstanceSegmentation, Logistic
 from darkroast.darknet.layers.normalisation import L2Norm, LocalResponse
 from darkroast.darknet.layers.regularising import Dropout
 from darkroast.darknet.layers.reshaping import Contrastive, Empty
+from darkroast.export.formulas import rectified
 from darkroast.export.graph import Value
 from darkroast.export.rules import NotExportable, exports
 from darkroast.graph.layer import Layer
@@ -29,11 +31,7 @@ def _gelu(x: Value) -> Value:
 
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
-    "linear": lambda x: x,
-    "leaky": lambda x: x.op("LeakyRelu", alpha=0.1),
-    "revleaky": lambda x: x.op("LeakyRelu", alpha=0.1),
-    "relie": lambda x: x.op("LeakyRelu", alpha=0.01),
-    "relu": lambda x: x.op("Relu"),
+    **{name: partial(rectified, slope=slope) for name, slope in SLOPES.items()},
     "relu6": lambda x: x.clip(0, 6),
     "ramp": lambda x: x.op("Relu") + 0.1 * x,
     "logistic": lambda x: x.op("Sigmoid"),
