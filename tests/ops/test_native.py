@@ -1,12 +1,15 @@
 """The C kernels against torch's own operators in double precision."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from darkroast.ops import native
 from darkroast.ops.batch_norm import batch_norm
@@ -123,6 +126,7 @@ def test_descent():
     descent.descend(w, g, h, 0.01, 0.9, 0.5)
     torch.testing.assert_close((w, h), expected)
     assert not descent.suits(w, g.transpose(2, 3), h)
+    assert not descent.suits(w, g, h[1:])
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -215,14 +219,121 @@ def test_tracing_and_function_transforms_see_torch_s_own_operators():
     with native.disabled():
         expected = small_net(other)
     torch.testing.assert_close(torch.jit.trace(small_net, x)(other), expected)
+    torch.testing.assert_close(make_fx(lambda x: small_net(x))(x)(other), expected)
+    with forward_ad.dual_level():
+        dual = max_pool2d(forward_ad.make_dual(x, x), (2, 2), (2, 2))
+        assert torch.equal(*forward_ad.unpack_dual(dual))
     pooled = torch.func.grad(lambda x: max_pool2d(x, (2, 2), (2, 2)).sum())(x)
     assert pooled.sum() == x.numel() / 4
 
 
-def test_second_derivatives_work_where_the_kernels_are_disabled():
-    x = random(4, 32, 40, 40).requires_grad_()
-    with native.disabled():
-        y = max_pool2d(x, (2, 2), (2, 2))
-    (dx,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
-    assert torch.autograd.grad(dx.sum(), x)[0].sum() == 2 * y.numel()
-    assert library.takes(x)
+def test_a_new_thread_keeps_to_torch_s_number_of_threads():
+    def threads_used():
+        max_pool2d(x, (2, 2), (2, 2))
+        return library._library().omp_get_max_threads()
+
+    x, before = random(4, 32, 40, 40), torch.get_num_threads()
+    torch.set_num_threads(before + 3)
+    with ThreadPoolExecutor(1) as pool:
+        used = pool.submit(threads_used).result()
+    torch.set_num_threads(before)
+    assert used == before + 3
+
+
+def convolve(x, weight, bias, stride=(1, 1), pad=(1, 1), groups=1):
+    return conv2d(x, weight, bias, stride, pad, (1, 1), groups, 0.1)
+
+
+def normalise(rate):
+    def function(x, scale, bias):
+        mean, variance = (x.new_full((16,), value) for value in (0.3, 2))
+        return batch_norm(x, scale, bias, mean, variance, 1e-5, rate=rate, slope=0.1)
+
+    return function
+
+
+IMAGES, KERNELS, MATRIX = (2, 16, 32, 33), (16, 16, 3, 3), (512, 2048)
+OPERATIONS = {
+    "convolution": (convolve, IMAGES, KERNELS, (16,)),
+    "linear": (linear, (4, 2048), MATRIX, (512,)),
+    "batch's statistics": (normalise(0.1), IMAGES, (16,), (16,)),
+    "stored statistics": (normalise(None), IMAGES, (16,), (16,)),
+    "pooling": (lambda x: max_pool2d(x, (3, 2), (2, 1), (1, 1), ceil_mode=True), IMAGES),
+    "lrn": (lambda x: local_response_norm(x, 5, 0.2, 0.75, 2), IMAGES),
+}
+
+
+def leaves_for(shapes, dtype=torch.float32):
+    return [(random(*shape) + n / 9).to(dtype).requires_grad_() for n, shape in enumerate(shapes)]
+
+
+def assert_near(found, expected):
+    for a, b in zip(found, expected, strict=True):
+        torch.testing.assert_close(a.to(b), b, rtol=0, atol=1e-4 * b.abs().max().item())
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_second_derivatives(name):
+    def of_a_penalty(dtype):
+        tensors = leaves_for(shapes, dtype)
+        y = function(*tensors)
+        first = torch.autograd.grad(y.square().sum(), tensors, create_graph=True)
+        return *first, *torch.autograd.grad(first[0].square().sum(), tensors)
+
+    function, *shapes = OPERATIONS[name]
+    assert_near(of_a_penalty(torch.float32), of_a_penalty(torch.float64))
+
+
+def test_lrn_s_second_derivative_without_the_kernels():
+    x = random(1, 4, 2, 2).double().requires_grad_()
+    assert torch.autograd.gradgradcheck(lambda x: local_response_norm(x, 3, 0.5, 0.6, 2), x)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_saved_tensors_in_another_layout_and_batches_of_gradients(name):
+    function, *shapes = OPERATIONS[name]
+    tensors = leaves_for(shapes)
+    y = function(*tensors)
+    assert isinstance(y.grad_fn, torch.autograd.function.BackwardCFunction)
+    dy = random(*y.shape)
+    expected = torch.autograd.grad(y, tensors, dy, retain_graph=True)
+    both = torch.autograd.grad(y, tensors, torch.stack([-dy, dy]), is_grads_batched=True)
+    assert_near([gradients[1] for gradients in both], expected)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().contiguous(), lambda t: t):
+        y = function(*tensors)
+    assert_near(torch.autograd.grad(y, tensors, dy), expected)
+
+
+@pytest.mark.parametrize(
+    "misfit",
+    [
+        lambda x, w: convolve(x, w, random(15)),
+        lambda x, w: convolve(x, w, random(17)),
+        lambda x, w: convolve(x, w, None, pad=(-1, 0)),
+        lambda x, w: convolve(x, w, None, stride=(0, 1)),
+        lambda x, w: convolve(x, random(33, 8, 3, 3), None, groups=2),
+        lambda x, w: convolve(x, w[0], None),
+        lambda x, w: linear(random(4, 2048), random(*MATRIX), random(511)),
+        lambda x, w: normalise(0.1)(x, random(15), random(16)),
+        lambda x, w: max_pool2d(x, (0, 2), (1, 1)),
+        lambda x, w: max_pool2d(x, (2, 2), (0, 1)),
+        lambda x, w: max_pool2d(x, (2, 2), (1, 1), (-3, 0)),
+    ],
+)
+def test_what_does_not_fit_gets_torch_s_own_error(misfit):
+    x, weight = random(*IMAGES), random(*KERNELS)
+    with native.disabled(), pytest.raises(RuntimeError) as expected:
+        misfit(x, weight)
+    with pytest.raises(RuntimeError) as raised:
+        misfit(x, weight)
+    assert str(raised.value) == str(expected.value)
+
+
+@pytest.mark.parametrize("name", ["convolution", "linear"])
+def test_weights_that_shrink_before_the_backward_pass_are_refused(name):
+    function, *shapes = OPERATIONS[name]
+    tensors = leaves_for(shapes)
+    y = function(*tensors)
+    tensors[1].data = tensors[1].data[:8].clone()  # as pycaffe's `reshape` of a blob leads to
+    with pytest.raises(RuntimeError):
+        torch.autograd.grad(y.sum(), tensors[0])

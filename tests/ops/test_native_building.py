@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from darkroast import files
-from darkroast.ops.native import library
+from darkroast.ops.native import building, library
 from tests.support.shared import needs
 
 pytestmark = pytest.mark.skipif(not library.suits_this_machine(), reason="needs Linux and AVX2")
@@ -47,7 +47,9 @@ def test_without_a_working_compiler_torch_s_kernels_run_and_it_is_said_once(
 @needs(shutil.which("gcc"), "needs gcc")
 def test_a_cached_build_needs_no_compiler_and_a_cut_one_is_never_loaded(tmp_path):
     shutil.copytree(files.cache_folder() / "kernels", tmp_path / "kernels")
-    assert pool(tmp_path, CC="false") == "0 None"
     (built,) = (tmp_path / "kernels").iterdir()
+    foreign = min(map(bytes, range(200)), key=building._name_of)
+    (built.parent / building._name_of(foreign)).write_bytes(foreign)  # whole, but does not load
+    assert pool(tmp_path, CC="false") == "0 None"
     built.write_bytes(built.read_bytes()[:5000])
     assert pool(tmp_path) == "0 None"

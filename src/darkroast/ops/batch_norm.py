@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from darkroast.ops import native
-from darkroast.ops.native.channels import MOST_CHANNELS, Normalise, moments
-from darkroast.ops.native.library import is_worthwhile
+from darkroast.ops.native.channels import Normalise, moments, suits
 from darkroast.ops.rectifier import rectify_
 
 
@@ -26,7 +25,7 @@ def batch_norm(
     towards its mean and its unbiased variance.
     """
     terms = (scale, bias, mean, variance)
-    if not (_suits_native(x, terms) and native.takes(x, *terms)):
+    if not (suits(x, *terms) and native.takes(x, *terms)):
         normalised = torch.batch_norm(x, *terms, rate is not None, rate or 0.0, eps, True)
         return rectify_(normalised, slope)
     if rate is not None:
@@ -36,14 +35,6 @@ def batch_norm(
         stored_variance.lerp_(variance * (count / (count - 1)), rate)
     scale = torch.ones_like(mean) if scale is None else scale
     bias = torch.zeros_like(mean) if bias is None else bias
-    settings = mean, (variance + eps).rsqrt_(), rate is not None, float(slope)
+    settings = mean, variance, eps, rate is not None, float(slope)
     y: Tensor = Normalise.apply(x, scale, bias, *settings)  # type: ignore[no-untyped-call]
     return y
-
-
-def _suits_native(x: Tensor, terms: tuple[Tensor | None, ...]) -> bool:
-    return (
-        is_worthwhile(x, least_channels=1)
-        and x.shape[1] <= MOST_CHANNELS
-        and all(term is None or term.shape == x.shape[1:2] for term in terms)
-    )

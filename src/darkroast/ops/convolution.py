@@ -23,7 +23,7 @@ def conv2d(
     slope: float = 1.0,
 ) -> Tensor:
     """y = leaky_relu(weight * x + bias)"""
-    is_dense = max(dilation) == 1 and suits(x, weight, stride, padding, groups)
+    is_dense = tuple(dilation) == (1, 1) and suits(x, weight, bias, stride, padding, groups)
     if is_dense and native.takes(x, weight, bias):
         settings = stride, padding, groups, float(slope)
         y: Tensor = Convolution.apply(x, weight, bias, *settings)  # type: ignore[no-untyped-call]

@@ -29,9 +29,10 @@ class BuildFailed(Exception):
 def load() -> ctypes.CDLL:
     """A fault of the cache costs only a new build."""
     with suppress(*_FAULTS):
-        for path in _folder().glob(f"{_source_key()}-*.so"):
-            if path.name == _name_of(path.read_bytes()):  # loading a cut file would crash
-                return ctypes.CDLL(str(path))
+        for path in sorted(_folder().glob(f"{_source_key()}-*.so")):
+            with suppress(OSError):  # it may be another machine's, for a newer C library
+                if path.name == _name_of(path.read_bytes()):  # loading a cut file would crash
+                    return ctypes.CDLL(str(path))
     with suppress(*_FAULTS):
         _folder().mkdir(parents=True, exist_ok=True)
         return _build_in(_folder())

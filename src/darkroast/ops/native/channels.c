@@ -20,6 +20,7 @@ INLINE Rows rows_of(long pixels, long channels) {
     return (Rows){pixels * channels, channels, pixels_in_row * channels};
 }
 
+// `row` may be `by_channel`.
 INLINE void repeat(Rows r, const float *by_channel, float *row) {
     for (long j = 0; j < r.width; j++) row[j] = by_channel[j % r.channels];
 }
@@ -37,7 +38,12 @@ INLINE float before_rectifier(Affine f, long j, float x, float dy) {
     return gate(dy, fmaf(x - f.mean[j], f.gain[j], f.bias[j]), f.slope);
 }
 
-typedef enum { MOMENTS, GRADIENTS, RECTIFIED } Summed;
+// With d = x - mean, and dz the gradient before the rectifier:
+typedef enum {
+    MOMENTS,    // d and d^2
+    GRADIENTS,  // dz and dz d
+    RECTIFIED,  // dz alone, which also goes to dx; here x is the rectifier's result
+} Summed;
 
 // Adds up two quantities for each channel, in one share of the rows.
 INLINE void sum_share(Summed what, Rows r, long share, Affine f, const float *x, const float *dy,
@@ -95,18 +101,19 @@ static void sum_all(Summed what, Rows r, Affine f, const float *x, const float *
 void moments(long pixels, long channels, const float *x, float *mean, float *variance,
              double *totals) {
     enum { SAMPLE = 16 };
+    const long scatter = 2654435761;  // a prime, so that the sample follows no period of the images
     const Rows r = rows_of(pixels, channels);
     float guess[r.width];
     memset(mean, 0, channels * sizeof *mean);
     for (long i = 0; i < SAMPLE; i++) {
-        const float *sampled = x + (i * 2654435761 + pixels / 2) % pixels * channels;
+        const float *sampled = x + (i * scatter + pixels / 2) % pixels * channels;
         for (long c = 0; c < channels; c++) mean[c] += sampled[c] / SAMPLE;
     }
     repeat(r, mean, guess);
     sum_all(MOMENTS, r, (Affine){.mean = guess}, x, NULL, NULL, totals);
     for (long c = 0; c < channels; c++) {
-        const double shift = totals[c] / pixels,
-                     spread = totals[channels + c] / pixels - shift * shift;
+        const double shift = totals[c] / pixels;
+        const double spread = totals[channels + c] / pixels - shift * shift;
         mean[c] += shift;
         variance[c] = spread < 0 ? 0 : spread;
     }

@@ -3,13 +3,21 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from darkroast.ops.native.library import call, dense
+from darkroast.ops.native.backward import Gradients, gradients_of, needs_torch, save
+from darkroast.ops.native.library import MOST_CHANNELS, call, dense, is_worthwhile, new_images
 
-MOST_CHANNELS = 8192  # the kernels keep a few rows on the stack
 _SHARES = 32  # as in channels.c
+
+
+def suits(x: Tensor, *terms: Tensor | None) -> bool:
+    return (
+        is_worthwhile(x, least_channels=1)
+        and x.shape[1] <= MOST_CHANNELS
+        and all(term is None or term.shape == x.shape[1:2] for term in terms)
+    )
 
 
 def _sizes(x: Tensor) -> tuple[int, int]:
@@ -28,15 +36,15 @@ def moments(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def rectify_backward(y: Tensor, slope: float, dy: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the gradient before the leaky ReLU that gave the dense `y`, and its channels' sums."""
+    """Return the gradient before the leaky ReLU that gave `y`, and its channels' sums."""
     own = dense(dy)
-    dz, sums = torch.empty_like(y) if own is dy else own, y.new_empty(y.shape[1])
-    call("rectify_backward", *_sizes(y), y, slope, own, dz, sums, _totals(y))
+    dz, sums = new_images(*y.shape) if own is dy else own, y.new_empty(y.shape[1])
+    call("rectify_backward", *_sizes(y), dense(y), slope, own, dz, sums, _totals(y))
     return dz, sums
 
 
 class Normalise(torch.autograd.Function):
-    """y = leaky_relu((x - mean) precision scale + bias). Backward reads x alone."""
+    """y = leaky_relu((x - mean) / sqrt(variance + eps) scale + bias). Backward does not read y."""
 
     @staticmethod
     def forward(
@@ -45,25 +53,33 @@ class Normalise(torch.autograd.Function):
         scale: Tensor,
         bias: Tensor,
         mean: Tensor,
-        precision: Tensor,
+        variance: Tensor,
+        eps: float,
         of_batch: bool,
         slope: float,
     ) -> Tensor:
-        x = dense(x)
-        terms = mean.contiguous(), scale * precision, bias.contiguous()
-        y = torch.empty_like(x)
-        call("normalise", *_sizes(x), x, *terms, slope, y)
-        ctx.save_for_backward(x, *terms, precision)
-        ctx.settings = slope, of_batch
+        precision = (variance + eps).rsqrt_()
+        terms = mean.clone(), scale * precision, bias.contiguous()  # a stored mean may move on
+        y = new_images(*x.shape)
+        call("normalise", *_sizes(x), dense(x), *terms, slope, y)
+        save(ctx, x, scale, bias, *terms[:2], precision)
+        ctx.settings = eps, of_batch, slope
         return y
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, *terms, precision = ctx.saved_tensors
-        slope, of_batch = ctx.settings
-        dx = torch.empty_like(x) if ctx.needs_input_grad[0] else None
-        dscale, dbias = torch.empty_like(precision), torch.empty_like(precision)
-        forward = (*_sizes(x), x, *terms, slope, precision, of_batch)
+    def backward(ctx: Any, dy: Tensor) -> Gradients:
+        x, scale, bias, mean, gain, precision = saved = ctx.saved_tensors
+        eps, of_batch, slope = ctx.settings
+        if needs_torch(ctx, saved, dy):
+            centre, variance = (None, None) if of_batch else (mean, precision**-2 - eps)
+
+            def formula(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+                normalised = F.batch_norm(x, centre, variance, scale, bias, of_batch, eps=eps)
+                return F.leaky_relu(normalised, slope)
+
+            return gradients_of(formula, (x, scale, bias), ctx, dy)
+        dx = new_images(*x.shape) if ctx.needs_input_grad[0] else None
+        dscale, dbias = torch.empty_like(mean), torch.empty_like(mean)
+        forward = (*_sizes(x), dense(x), mean, gain, bias.contiguous(), slope, precision, of_batch)
         call("normalise_backward", *forward, dense(dy), dx, dscale, dbias, _totals(x))
-        return dx, dscale, dbias, None, None, None, None
+        return dx, dscale, dbias, None, None, None, None, None

@@ -6,21 +6,34 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from darkroast.ops.native import product, winograd
-from darkroast.ops.native.channels import MOST_CHANNELS, rectify_backward
-from darkroast.ops.native.library import LANES, VECTOR_UNIT, Window, new_images
+from darkroast.ops.native.backward import Gradients, needs_torch, save
+from darkroast.ops.native.channels import rectify_backward
+from darkroast.ops.native.library import LANES, MOST_CHANNELS, VECTOR_UNIT, Window, new_images
 
 _LEAST_PRODUCTS = 2**21  # under this, the calls cost more than they save
 _MOST_GROUPS = 4
 
 
 def suits(
-    x: Tensor, weight: Tensor, stride: Sequence[int], pad: Sequence[int], groups: int
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    pad: Sequence[int],
+    groups: int,
 ) -> bool:
-    """With AVX-512, torch's kernels have twice the lanes of these."""
-    if x.dim() != 4 or x.shape[1] != weight.shape[1] * groups or VECTOR_UNIT != "AVX2":
+    """Shapes that do not fit are left for torch to refuse. With AVX-512 it has twice the lanes."""
+    fits = (
+        (x.dim(), weight.dim(), len(stride), len(pad)) == (4, 4, 2, 2)
+        and min(*stride, groups, *x.shape) > 0
+        and min(pad) >= 0
+        and x.shape[1] == weight.shape[1] * groups
+        and weight.shape[0] % groups == 0
+        and (bias is None or bias.shape == weight.shape[:1])
+    )
+    if not fits or VECTOR_UNIT != "AVX2":
         return False
     rows, columns = _sides(x, weight, stride, pad)
     return (
@@ -51,16 +64,20 @@ class Convolution(torch.autograd.Function):
             _split(groups, x, y, weight), biases, strict=True
         ):
             method.correlate(x_part, kernel, window, y_part, shift, slope)
-        ctx.save_for_backward(x, weight, None if slope == 1 else y)
+        save(ctx, x, weight, None if slope == 1 else y)
         ctx.settings = window, groups, slope, method
         return y
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, y = ctx.saved_tensors
+    def backward(ctx: Any, dy: Tensor) -> Gradients:
+        x, weight, y = saved = ctx.saved_tensors
         window, groups, slope, method = ctx.settings
-        wants_x, wants_weight, wants_bias = ctx.needs_input_grad[:3]
+        wants_x, wants_weight, wants_bias = wanted = ctx.needs_input_grad[:3]
+        if needs_torch(ctx, saved, dy):
+            dy = dy if y is None else torch.where(y > 0, dy, dy * slope)
+            # Planar, since torch's channels-last gradient has the fault that `conv2d` avoids.
+            x, weight = (t.clone(memory_format=torch.contiguous_format) for t in (x, weight))
+            return *_torch_gradients(x, weight, dy, window, groups, wanted), None, None, None, None
         dx = dweight = dbias = None
         if y is not None:
             dy, dbias = rectify_backward(y, slope, dy)
@@ -80,16 +97,22 @@ def _input_gradient(x: Tensor, weight: Tensor, dy: Tensor, w: Window, groups: in
     pad = w.height - 1 - w.pad_y, w.width - 1 - w.pad_x
     mostly_padding = x.shape[2] * x.shape[3] > 2 * w.rows * w.columns
     if w.stride_y > 1 or w.stride_x > 1 or min(pad) < 0 or mostly_padding:
-        settings = (w.stride_y, w.stride_x), (w.pad_y, w.pad_x), (1, 1), False, (0, 0), groups
-        gradients: list[Tensor] = torch.ops.aten.convolution_backward(
-            dy, x, weight, None, *settings, (True, False, False)
-        )
-        return gradients[0]
+        return _torch_gradients(x, weight, dy, w, groups, (True, False, False))[0]
     window, dx = _window(dy, weight, (1, 1), pad), new_images(*x.shape)
     method = _method(x, weight, groups, window)
     for dy_part, dx_part, kernel in _split(groups, dy, dx, weight):
         method.correlate_back(dy_part, kernel, window, dx_part)
     return dx
+
+
+def _torch_gradients(
+    x: Tensor, weight: Tensor, dy: Tensor, w: Window, groups: int, wanted: Sequence[bool]
+) -> Sequence[Tensor]:
+    settings = (w.stride_y, w.stride_x), (w.pad_y, w.pad_x), (1, 1), False, (0, 0), groups
+    gradients: Sequence[Tensor] = torch.ops.aten.convolution_backward(
+        dy, x, weight, weight.shape[:1], *settings, wanted
+    )
+    return gradients
 
 
 def _window(x: Tensor, weight: Tensor, stride: Sequence[int], pad: Sequence[int]) -> Window:

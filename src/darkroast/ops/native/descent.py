@@ -12,6 +12,7 @@ def suits(w: Tensor, g: Tensor, h: Tensor) -> bool:
     return (
         w.numel() >= _LEAST_WEIGHTS
         and (w.is_contiguous() or w.is_contiguous(memory_format=torch.channels_last))
+        and w.shape == g.shape == h.shape
         and w.stride() == g.stride() == h.stride()
         and takes(w, g, h)
     )

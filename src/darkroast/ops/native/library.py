@@ -8,15 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from ctypes import Structure, byref, c_float, c_long, c_void_p
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from darkroast import notices
 from darkroast.ops.native import building
 
 LANES = 8  # floats in a vector; most kernels need at least this many channels
 VECTOR_UNIT = torch.backends.cpu.get_cpu_capability()
+MOST_CHANNELS = 8192  # some kernels keep a few pixels on the stack
 NO_COMPILER_FIX = "install gcc, or name it in CC"
 _LEAST_VALUES = 2**15  # under this, the call costs more than it saves
 
@@ -47,7 +50,9 @@ class Window(Structure):
 
 def call(name: str, *arguments: Tensor | Structure | float | None) -> None:
     """Run a kernel. An int is passed as a long, and a float as a float."""
-    getattr(_library(), name)(*map(_as_c, arguments))
+    library: Any = _library()
+    library.omp_set_num_threads(torch.get_num_threads())  # OpenMP keeps a count for each thread
+    getattr(library, name)(*map(_as_c, arguments))
 
 
 def _as_c(value: Tensor | Structure | float | None) -> object:
@@ -65,9 +70,11 @@ def takes(*tensors: Tensor | None) -> bool:
     return (
         not torch.compiler.is_compiling()
         and _enabled.get()
-        and all(t is None or _is_plain(t) for t in tensors)
+        and are_plain(*tensors)
         and torch._C._get_tracing_state() is None
         and not torch._C._are_functorch_transforms_active()
+        and not torch._C._len_torch_dispatch_stack()
+        and forward_ad._current_level < 0
         and not torch.is_autocast_enabled("cpu")
         and suits_this_machine()
         and why_missing() is None
@@ -84,13 +91,20 @@ def is_worthwhile(x: Tensor, least_channels: int = LANES) -> bool:
     )
 
 
-def _is_plain(x: Tensor) -> bool:
-    return type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.dtype is torch.float32
+def are_plain(*tensors: Tensor | None) -> bool:
+    return all(
+        type(x) in (Tensor, nn.Parameter)
+        and x.is_cpu
+        and x.dtype is torch.float32
+        and torch._C._has_storage(x)
+        for x in tensors
+        if x is not None
+    )
 
 
 @contextmanager
 def disabled() -> Iterator[None]:
-    """Run torch's own kernels, which can also be differentiated twice."""
+    """Within the block, forward passes run on torch's own kernels."""
     token = _enabled.set(False)
     try:
         yield

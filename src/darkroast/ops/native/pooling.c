@@ -3,7 +3,10 @@
 
 #include "kernels.h"
 
-// The first of equal values wins, and so does a NaN. No window may lie wholly in the padding.
+enum { MOST_PLACES = 256 };
+
+// The first of equal values wins. A NaN makes the result NaN, whichever place is chosen.
+// No window may lie wholly in the padding.
 void max_pool(const Images *images, const Window *window, float *y, uint8_t *choices) {
 #pragma omp parallel for
     for (long line = 0; line < images->count * window->rows; line++) {
@@ -12,20 +15,22 @@ void max_pool(const Images *images, const Window *window, float *y, uint8_t *cho
         const long image = line / w.rows, top = line % w.rows * w.stride_y - w.pad_y;
         const long first_i = most(0, -top), end_i = least(w.height, x.height - top);
         for (long column = 0; column < w.columns; column++) {
-            const long left = column * w.stride_x - w.pad_x,
-                       at = (line * w.columns + column) * x.channels;
+            const long left = column * w.stride_x - w.pad_x;
+            const long at = (line * w.columns + column) * x.channels;
             const long first_j = most(0, -left), end_j = least(w.width, x.width - left);
-            const float *from[256];
-            int places[256], count = 0;
+            const float *from[MOST_PLACES];
+            int places[MOST_PLACES], count = 0;
             for (long i = first_i; i < end_i; i++)
-                for (long j = first_j; j < end_j; j++, count++)
-                    from[count] = pixel(&x, image, top + i, left + j),
+                for (long j = first_j; j < end_j; j++, count++) {
+                    from[count] = pixel(&x, image, top + i, left + j);
                     places[count] = i * w.width + j;
+                }
             EACH_VECTOR (c, x.channels) {
                 Vector best = load(from[0] + c), nans = _mm256_cmp_ps(best, best, _CMP_UNORD_Q);
                 __m256i choice = _mm256_set1_epi32(places[0]);
                 for (int n = 1; n < count; n++) {
                     const Vector v = load(from[n] + c), wins = _mm256_cmp_ps(v, best, _CMP_GT_OQ);
+                    // Places rise, so the latest to win is the greatest.
                     choice = _mm256_max_epi32(choice, (__m256i)wins & _mm256_set1_epi32(places[n]));
                     nans = _mm256_or_ps(nans, _mm256_cmp_ps(v, v, _CMP_UNORD_Q));
                     best = _mm256_max_ps(v, best);
@@ -52,8 +57,8 @@ void max_pool_backward(const Images *images, const Window *window, const float *
         for (long x = w.pad_x; x < dx.width + w.pad_x; x++) {
             const long first = most(0, x - w.width + w.stride_x) / w.stride_x;
             const long end = least(w.columns, x / w.stride_x + 1);
-            long from[256];
-            int places[256], count = 0;
+            long from[MOST_PLACES];
+            int places[MOST_PLACES], count = 0;
             for (long row = first_row; row < end_row; row++)
                 for (long column = first; column < end; column++, count++) {
                     from[count] = ((image * w.rows + row) * w.columns + column) * dx.channels;

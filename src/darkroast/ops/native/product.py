@@ -1,17 +1,14 @@
-"""Matrix products, and the convolutions and dense layers that are made of them (product.c)."""
+"""Matrix products, and the convolutions that are made of them (product.c)."""
 
 from ctypes import POINTER, Structure, c_float, c_void_p, pointer
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from darkroast.ops.native.library import Images, Window, call, dense, longs
 
 _SMALL_RESULT = 2**17  # values; too few to share among threads, so the depth is shared instead
 _LEAST_SHARE, _MOST_SHARES = 1024, 16
-FEW_ROWS = 64  # up to here, reading the weights is most of a dense layer's cost
 
 
 class Windows:
@@ -83,7 +80,7 @@ def correlate(
     x: Tensor, weight: Tensor, window: Window, y: Tensor, bias: Tensor | None, slope: float
 ) -> None:
     """The weights are OxCxHxW in any layout."""
-    columns = _with_unit_stride(weight.permute(2, 3, 1, 0).flatten(0, 2))
+    columns = with_unit_stride(weight.permute(2, 3, 1, 0).flatten(0, 2))
     multiply(_windows(x, window), columns, _by_pixel(y), bias, slope)
 
 
@@ -92,7 +89,7 @@ def correlate_back(dy: Tensor, weight: Tensor, window: Window, dx: Tensor) -> No
     taps = weight.permute(2, 3, 0, 1).flatten(0, 1)
     if len(taps) > 1:  # unlike flip, this also lays them out as the product needs
         taps = taps.index_select(0, torch.arange(len(taps) - 1, -1, -1, device=taps.device))
-    multiply(_windows(dy, window), _with_unit_stride(taps.flatten(0, 1)), _by_pixel(dx))
+    multiply(_windows(dy, window), with_unit_stride(taps.flatten(0, 1)), _by_pixel(dx))
 
 
 def weight_gradient(x: Tensor, dy: Tensor, window: Window, out: Tensor) -> None:
@@ -107,29 +104,8 @@ def _windows(x: Tensor, window: Window) -> Tensor | Windows:
 
 
 def _by_pixel(x: Tensor) -> Tensor:
-    return _with_unit_stride(x.permute(0, 2, 3, 1).flatten(0, 2))
+    return with_unit_stride(x.permute(0, 2, 3, 1).flatten(0, 2))
 
 
-def _with_unit_stride(m: Tensor) -> Tensor:
+def with_unit_stride(m: Tensor) -> Tensor:
     return m if 1 in m.stride() else m.clone(memory_format=torch.contiguous_format)
-
-
-class Linear(torch.autograd.Function):
-    """y = x w^T + b for a few rows of x. Each product streams the weights once, uncopied."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        x, weight = _with_unit_stride(x), _with_unit_stride(weight)
-        y = multiply(weight, x.t(), x.new_empty(len(weight), len(x)))
-        result = y.t().clone(memory_format=torch.contiguous_format)
-        return result if bias is None else result.add_(bias)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        x, weight, dy = map(_with_unit_stride, (*ctx.saved_tensors, dy))
-        wanted = ctx.needs_input_grad
-        dx = multiply(dy, weight, x.new_empty(x.shape)) if wanted[0] else None
-        dw = multiply(dy.t(), x, x.new_empty(weight.shape)) if wanted[1] else None
-        return dx, dw, dy.sum(0) if wanted[2] else None

@@ -37,8 +37,9 @@ INLINE void spread(int size, const Vector *in, Vector out[POINTS]) {
     UNROLLED for (int point = 0; point < POINTS; point++) {
         if (point == 2 || point == 4) continue;
         Vector parts[2] = {splat(-0.f), splat(-0.f)};  // -0 + x folds to x
-        UNROLLED for (int i = 0; i < size; i++) if (weight(size, point, i) != 0) parts[i % 2] +=
-            weight(size, point, i) * in[i];
+        UNROLLED for (int i = 0; i < size; i++) {
+            if (weight(size, point, i) != 0) parts[i % 2] += weight(size, point, i) * in[i];
+        }
         out[point] = parts[0] + parts[1];
         if (point == 1 || point == 3) out[point + 1] = parts[0] - parts[1];
     }
@@ -81,8 +82,9 @@ INLINE void spread_tile(int size, const Images *x, const Window *w, const Planes
     EACH_VECTOR (c, x->channels) {
         Vector in[POINTS], half[POINTS][POINTS], out[POINTS];
         for (int i = 0; i < size; i++) {
-            UNROLLED for (int j = 0; j < size; j++) in[j] =
-                pixels[i][j] ? load(pixels[i][j] + c) : splat(0);
+            UNROLLED for (int j = 0; j < size; j++) {
+                in[j] = pixels[i][j] ? load(pixels[i][j] + c) : splat(0);
+            }
             spread(size, in, half[i]);
         }
         for (int j = 0; j < POINTS; j++) {
@@ -117,8 +119,9 @@ INLINE void collect_tile(int size, const Images *y, const Window *w, const Plane
         for (int i = 0; i < size; i++) {
             UNROLLED for (int j = 0; j < POINTS; j++) in[j] = half[j][i];
             collect(size, in, out);
-            UNROLLED for (int j = 0; j < size; j++) if (pixels[i][j])
-                store(pixels[i][j] + c, rectify(out[j] + shift, slope));
+            UNROLLED for (int j = 0; j < size; j++) {
+                if (pixels[i][j]) store(pixels[i][j] + c, rectify(out[j] + shift, slope));
+            }
         }
     }
 }
@@ -126,22 +129,26 @@ INLINE void collect_tile(int size, const Images *y, const Window *w, const Plane
 // Each size has its own copy of the code, in which the weights are constants.
 void spread_tiles(const Images *x, const Window *w, const Planes *planes) {
 #pragma omp parallel for
-    for (long tile = 0; tile < planes->count; tile++) switch (w->height) {
+    for (long tile = 0; tile < planes->count; tile++) {
+        switch (w->height) {
             case 2: spread_tile(2, x, w, planes, tile); break;
             case 3: spread_tile(3, x, w, planes, tile); break;
             case 4: spread_tile(4, x, w, planes, tile); break;
             case 5: spread_tile(5, x, w, planes, tile); break;
             case 6: spread_tile(6, x, w, planes, tile); break;
         }
+    }
 }
 
 void collect_tiles(const Images *y, const Window *w, const Planes *planes, const float *bias,
                    float slope) {
 #pragma omp parallel for
-    for (long tile = 0; tile < planes->count; tile++) switch (w->height) {
+    for (long tile = 0; tile < planes->count; tile++) {
+        switch (w->height) {
             case 2: collect_tile(2, y, w, planes, tile, bias, slope); break;
             case 3: collect_tile(3, y, w, planes, tile, bias, slope); break;
             case 4: collect_tile(4, y, w, planes, tile, bias, slope); break;
             case 5: collect_tile(5, y, w, planes, tile, bias, slope); break;
         }
+    }
 }
