@@ -1,10 +1,17 @@
 """`darkroast doctor`, with its real child processes."""
 
 import json
+import shlex
+import shutil
 
+import pytest
 import torch
 
+from darkroast import files
+from darkroast.doctor import kernels
+from darkroast.ops.native import library
 from tests.support.commands import darkroast
+from tests.support.shared import needs
 
 FAULTY_LAYERS = """
 import os
@@ -67,3 +74,35 @@ def test_a_probe_that_aborts_leaves_the_other_devices(tmp_path):
     assert done.status == 1
     assert "error: cuda: the probe crashed (SIGABRT)" in done.stdout
     assert "1 layer tests passed, 0 failed" in done.stdout
+
+
+@needs(shutil.which("gcc"), "needs gcc")
+@pytest.mark.skipif(library.VECTOR_UNIT != "AVX2", reason="needs AVX2, and no AVX-512")
+@pytest.mark.parametrize("name", kernels.CASES)
+def test_each_kernel_s_case_is_large_enough_to_use_it(name, monkeypatch):
+    real, called = library._library(), set()
+
+    class Recording:
+        def __getattr__(self, function):
+            called.add(function)
+            return getattr(real, function)
+
+    monkeypatch.setattr(library, "_library", Recording)
+    assert list(kernels.kernel_faults(kernels.CASES[name])) == []
+    assert called - {"omp_set_num_threads"}
+    assert ("spread_tiles" in called) == name.startswith("Winograd")
+
+
+@needs(shutil.which("gcc"), "needs gcc")
+@pytest.mark.skipif(not library.suits_this_machine(), reason="needs Linux and AVX2")
+def test_a_slow_compiler_is_no_hang_and_a_kernel_that_it_spoils_is_named(tmp_path, monkeypatch):
+    (tmp_path / "idle.c").write_text("void descend(void) {}")
+    (sound,) = (files.cache_folder() / "kernels").glob("*.so")
+    build = shlex.join(["gcc", "-shared", f"{tmp_path}/idle.c", "-Wl,--no-as-needed", str(sound)])
+    (tmp_path / "cc").write_text(f'sleep 5; for last; do :; done; {build} -o "$last"')
+    monkeypatch.setenv("CC", shlex.join(["sh", f"{tmp_path}/cc"]))
+    monkeypatch.setenv("DARKROAST_CACHE", str(tmp_path))
+    options = ["--only", "kernel SGD", "--only", "kernel LRN", "--timeout", 5]
+    report = json.loads(darkroast("doctor", "--device", "cpu", *options, "--json").stdout)
+    assert [(d["passed"], d["failed"]) for d in report["devices"]] == [(1, ["kernel SGD"])]
+    assert "another compiler" in report["problems"][0]["fix"]

@@ -18,6 +18,7 @@ from darkroast.problems import Problem, Problems
 if TYPE_CHECKING:
     from darkroast.graph.examples import ExampleCase
 
+KERNEL = "kernel "  # starts the name of each test of darkroast's own CPU kernels
 _FORMATS = ("caffe", "darknet")
 _LIBRARIES = {  # by module
     "torch": "torch",
@@ -48,10 +49,10 @@ class Bench:
         self._layer_files = layer_files
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Import on arrival in the child, so that no test's time is spent on it."""
+        """Import and build on arrival in the child, so that no test's time is spent on it."""
         self.__dict__.update(state)
         with suppress(Exception):  # `survey` or `case_names` meets it again, and reports it
-            self.case_names()
+            self.case_names("cpu")
 
     def survey(self) -> Survey:
         """Import each library, and list the devices that are worth a probe."""
@@ -82,16 +83,22 @@ class Bench:
         found.problems = list(problems)
         return found
 
-    def case_names(self) -> list[str]:
-        return list(self._cases)
+    def case_names(self, device: str) -> list[str]:
+        from darkroast.doctor.kernels import CASES
+
+        has_kernels = device == "cpu" and _why_no_kernels() is None
+        return [*self._cases, *(KERNEL + name for name in CASES if has_kernels)]
 
     def test(self, name: str, device: str) -> list[str]:
         """Return what is wrong. Raises `DeviceError` if this process is of no more use."""
         from darkroast.doctor.comparison import faults_of
+        from darkroast.doctor.kernels import CASES, kernel_faults
         from darkroast.graph import devices
         from darkroast.graph.gpu.probe import first_line
 
         try:
+            if name.startswith(KERNEL):
+                return list(kernel_faults(CASES[name.removeprefix(KERNEL)]))
             with notices.collecting():  # the probe has given its own
                 return list(faults_of(self._cases[name], devices.choose_device(device)))
         except Exception as error:
@@ -114,11 +121,17 @@ class Bench:
         }
 
 
+def _why_no_kernels() -> str | None:
+    from darkroast.ops import native
+
+    with notices.collecting():  # it is a problem of the report instead
+        return native.why_missing()
+
+
 def _survey_kernels(found: Survey) -> None:
     from darkroast.ops.native import library
 
-    with notices.collecting():  # it is a problem of the report instead
-        cause = library.why_missing()
+    cause = _why_no_kernels()
     found.versions["CPU kernels"] = "torch's" if cause else "darkroast's"
     if cause:
         fix = library.NO_COMPILER_FIX if library.suits_this_machine() else None

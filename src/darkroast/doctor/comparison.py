@@ -1,6 +1,6 @@
 """Hold one layer's example, on one device, against the CPU and against finite differences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
@@ -19,19 +19,24 @@ def faults_of(case: ExampleCase, device: torch.device) -> Iterator[str]:
     with faithful_arithmetic(device):
         found = _Pass(case, device, torch.float32).results()
         reference = _Pass(case, _CPU, torch.float64)
-        expected = reference.results()
-        for what, right in expected.items():
-            if what not in found or found[what].shape != right.shape:
-                yield f"{what} is missing, or has the wrong shape"
-            elif case.random:  # each device draws its own numbers
-                yield from [f"{what} is not finite"] * (not found[what].isfinite().all())
-            elif not (error := _relative_error(found[what], right)) <= _SINGLE_TOLERANCE:
-                yield f"{what} differs from the CPU's in double precision by {error:.2%}"
+        yield from differences(found, reference.results(), random=case.random)
         if case.true_gradient:
             has_double = device.type == "cuda"
             yield from (
                 _Pass(case, device, torch.float64) if has_double else reference
             ).wrong_slopes()
+
+
+def differences(
+    found: Mapping[str, Tensor], expected: Mapping[str, Tensor], *, random: bool = False
+) -> Iterator[str]:
+    for what, right in expected.items():
+        if what not in found or found[what].shape != right.shape:
+            yield f"{what} is missing, or has the wrong shape"
+        elif random:  # each device draws its own numbers
+            yield from [f"{what} is not finite"] * (not found[what].isfinite().all())
+        elif not (error := _relative_error(found[what], right)) <= _SINGLE_TOLERANCE:
+            yield f"{what} differs from the CPU's in double precision by {error:.2%}"
 
 
 class _Pass:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from darkroast import files
 from darkroast.data.worker import Worker, WorkerLost
-from darkroast.doctor.bench import Bench
+from darkroast.doctor.bench import KERNEL, Bench
 from darkroast.errors import DeviceError
 from darkroast.problems import Problem, Problems
 
@@ -17,6 +17,10 @@ _LOSSES_BORNE = 5  # on one device; each costs a new process, and perhaps the wh
 _REINSTALL = "install PyTorch again, in a new virtual environment"
 _SUSPECT_THE_GPU = "reboot; if it stays, update the driver, and check the card's power and cooling"
 _SUSPECT_THE_LAYER = "if the layer is yours, mend it; otherwise please report this"
+_SUSPECT_THE_COMPILER = (
+    "delete the folder kernels in darkroast's cache, and name another compiler in CC; "
+    "with CC=false, torch's kernels run instead"
+)
 
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
@@ -28,7 +32,7 @@ class DeviceReport:
     name: str | None = None
     free_bytes: int | None = None
     ok: bool = False
-    passed: int = 0  # of the layers' examples
+    passed: int = 0  # of the layers' examples, and the kernels' cases
     failed: list[str] = field(default_factory=list)
 
 
@@ -118,7 +122,7 @@ class _Tester:
         return probed.name is not None
 
     def test_layers(self, only: Sequence[str], progress: Progress | None) -> None:
-        names = self._child.call(Bench.case_names)
+        names = self._child.call(Bench.case_names, self._device)
         names = [n for n in names if not only or any(w.lower() in n.lower() for w in only)]
         for done, name in enumerate(names):
             if self._losses == _LOSSES_BORNE:
@@ -136,7 +140,7 @@ class _Tester:
         self.report.ok = bool(names) and not self.report.failed
 
     def _passes(self, name: str) -> bool:
-        fix: str | None = _SUSPECT_THE_LAYER
+        fix: str | None = _SUSPECT_THE_COMPILER if name.startswith(KERNEL) else _SUSPECT_THE_LAYER
         if self._device != "cpu":
             fix = f"if it passes on the CPU, {_SUSPECT_THE_GPU}"
         try:
