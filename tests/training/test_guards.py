@@ -10,6 +10,7 @@ import torch
 
 from darkroast.errors import DeviceError
 from darkroast.formats.caffe.caffemodel import read_caffemodel
+from darkroast.training.batches import BatchSource
 from darkroast.training.divergence import Diverged
 from darkroast.training.events import Tested as Scored
 from tests.support.datasets import noise_database
@@ -208,3 +209,15 @@ def test_a_lost_device_restarts_the_command_from_its_last_snapshot(device, tmp_p
     assert "restart 1 of 3" in done.stderr
     assert "resuming at iteration 4" in done.stderr
     assert (tmp_path / "run" / whole.weights.name).read_bytes() == whole.weights.read_bytes()
+
+
+def test_no_memory_to_read_a_batch_is_named(tmp_path, monkeypatch):
+    def batches(source, requests):
+        yield from (bytes(2**62) for _ in requests)
+
+    def without_validation(recipe):
+        recipe.evaluations = []
+
+    monkeypatch.setattr(BatchSource, "batches", batches)
+    with pytest.raises(DeviceError, match="not even a batch can be read"):
+        train(write_solver(tmp_path), prepare=without_validation)

@@ -1,5 +1,8 @@
 """--amp, --compile and the copy stream, against the plain float32 pass."""
 
+import weakref
+from unittest.mock import MagicMock
+
 import pytest
 import torch
 
@@ -94,3 +97,28 @@ def test_reading_ahead_keeps_an_error_in_its_turn():
     assert next(ahead) == "b"
     with pytest.raises(OSError):  # noqa: PT011
         next(ahead)
+
+
+@pytest.fixture
+def pretended_gpu(monkeypatch):
+    """Copies land on the meta device, and streams do nothing."""
+    for name in ("Stream", "stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
+    monkeypatch.setattr(torch.Tensor, "to", lambda x, *_, **__: torch.empty_like(x, device="meta"))
+    return torch.device("cuda")
+
+
+def test_a_batch_that_was_used_holds_none_of_the_gpu_s_memory(pretended_gpu):
+    (batch,) = uploading((Batch({"data": torch.ones(4)}, 4, n) for n in [0]), pretended_gpu)
+    there = weakref.ref(batch.to(pretended_gpu).tensors["data"])
+    assert there() is None
+    assert batch.to(pretended_gpu).tensors["data"].is_meta
+
+
+def test_batches_that_are_split_or_find_no_room_stay_on_the_cpu(pretended_gpu, monkeypatch):
+    made = Batch({"data": torch.ones(4)}, 4, 0)
+    assert next(uploading((x for x in [made]), pretended_gpu, lambda: True)) is made
+    monkeypatch.setattr(torch.Tensor, "to", MagicMock(side_effect=torch.OutOfMemoryError))
+    assert next(uploading((x for x in [made]), pretended_gpu)) is made

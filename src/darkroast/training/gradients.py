@@ -9,7 +9,7 @@ from torch import Tensor
 
 from darkroast.graph.devices import is_out_of_memory, release_cached_memory
 from darkroast.training.exchange import Exchange
-from darkroast.training.memory import more_parts, pieces
+from darkroast.training.memory import more_parts, out_of_memory, pieces
 from darkroast.training.progress import Progress
 from darkroast.training.recipe import Batch, Recipe
 
@@ -71,7 +71,7 @@ class GradientPass:
         losses = []
         for index in range(recipe.schedule.accumulation):
             if index == len(batches):
-                batches.append(next(stream))
+                batches.append(_next_batch(stream))
             batch = batches[index]
             parts = list(pieces(batch, progress.parts, recipe.split))
             for part, piece in enumerate(parts):
@@ -95,6 +95,13 @@ class GradientPass:
             [loss, _digest([loss, *gradients, *self._statistics])]
         ).tolist()
         return StepResult(mean_loss, math.isfinite(checksum), self._extras, batches)
+
+
+def _next_batch(stream: Iterator[Batch]) -> Batch:
+    try:
+        return next(stream)
+    except MemoryError:  # it has ended the stream, and splitting would not help
+        raise out_of_memory("not even a batch can be read") from None
 
 
 def all_finite(tensors: Sequence[Tensor]) -> bool:

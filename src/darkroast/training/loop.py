@@ -82,7 +82,9 @@ class Loop:
         recipe, progress, began = self.recipe, self.progress, time.perf_counter()
         self._exchange.before_step()
         self._stream = self._stream or uploading(
-            self._source.batches(self._exchange.requests()), recipe.network.device
+            self._source.batches(self._exchange.requests()),
+            recipe.network.device,
+            are_split=lambda: progress.parts > 1,
         )
         result = self._gradients.run(self._stream, progress)
         self.last_batches = result.batches

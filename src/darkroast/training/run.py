@@ -129,9 +129,8 @@ class Run:
             return Progress(recipe.seed, iteration=first, batch_number=batch_number), None
         progress, snapshot = resumed
         progress.seed = progress.seed if options.seed is None else options.seed
-        lowered = f", at {progress.rate_scale:g} times the scheduled rate" * (
-            progress.rate_scale != 1
-        )
+        scale = progress.rate_scale
+        lowered = "" if scale == 1 else f", at {scale:g} times the scheduled rate"
         notices.inform(f"resuming at iteration {progress.iteration}{lowered}", file=snapshot)
         return resumed
 
