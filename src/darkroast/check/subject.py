@@ -36,9 +36,7 @@ class Workload:
     inputs: Mapping[str, Shape] = field(default_factory=dict)  # where they are not the declared
     outputs: Sequence[str] | None = None
     unknown: frozenset[str] = frozenset()  # the inputs whose sizes are a guess
-    history_depth: int | None = (
-        None  # copies of the weights that the solver keeps; None: no backward
-    )
+    history_depth: int | None = None  # the solver's copies of the weights; None: no backward
     accumulates: bool = False
 
     @property

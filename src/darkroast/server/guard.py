@@ -10,8 +10,9 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from darkroast.addresses import is_loopback
 from darkroast.server.replies import Code, Refusal, failure
-from darkroast.server.settings import TOKEN_VARIABLE, Settings, is_loopback
+from darkroast.server.settings import TOKEN_VARIABLE, Settings
 
 _GZIP = zlib.MAX_WBITS | 16
 

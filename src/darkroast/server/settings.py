@@ -1,10 +1,10 @@
 """What `darkroast serve` is told on its command line."""
 
-import ipaddress
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from darkroast.addresses import is_loopback
 from darkroast.errors import UsageError
 
 STATE_FOLDER = ".darkroast-server"
@@ -45,11 +45,3 @@ class Settings:
                 fix="name a folder for them with --state",
             )
         return (self.state or (earlier or writable)[0] / STATE_FOLDER).resolve()
-
-
-def is_loopback(host: str) -> bool:
-    """No name is looked up: it could lead elsewhere a moment later."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

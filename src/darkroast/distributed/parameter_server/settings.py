@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from darkroast import files
-from darkroast.distributed.addresses import is_loopback
+from darkroast.addresses import is_loopback
 from darkroast.errors import DefinitionError, UsageError
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 20901

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from darkroast.distributed.addresses import is_loopback, loopback_interface
+from darkroast.addresses import is_loopback, loopback_interface
 from darkroast.distributed.ranks.meeting import meet
 from darkroast.distributed.ranks.place import STORE_FILE, Place, RankLost
 from darkroast.graph.devices import is_out_of_memory, needs_new_process

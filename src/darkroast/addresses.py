@@ -1,10 +1,11 @@
-"""Telling this machine's own addresses from others, without asking a name server."""
+"""Telling this machine's own addresses from others."""
 
 import ipaddress
 import socket
 
 
 def is_loopback(host: str) -> bool:
+    """No name is looked up: it could lead elsewhere a moment later."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
