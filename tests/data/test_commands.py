@@ -49,11 +49,14 @@ def test_convert_skips_and_names_what_it_cannot_read(tmp_path):
     assert data("convert", listed, tmp_path / "other", "--strict").status == 1
 
 
-def test_convert_fails_and_leaves_nothing_when_nothing_was_written(tmp_path):
-    (tmp_path / "list.txt").write_text("a.jpg 0\nb.jpg 1\n")
-    finished = data("convert", tmp_path / "list.txt", tmp_path / "db")
+@pytest.mark.parametrize(
+    ("lines", "flags"), [("a.jpg 0\nb.jpg 1\n", []), ("a.jpg\nb.jpg\n", ["--boxes"])]
+)
+def test_convert_fails_and_leaves_nothing_when_nothing_was_written(lines, flags, tmp_path):
+    (tmp_path / "list.txt").write_text(lines)
+    finished = data("convert", tmp_path / "list.txt", tmp_path / "db", *flags)
     assert finished.status == 1
-    assert "nothing was written" in finished.stderr
+    assert "nothing was written; the first is a.jpg: " in finished.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["list.txt"]
 
 

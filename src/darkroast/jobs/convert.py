@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darkroast import files, notices, rng
+from darkroast import files, notices
 from darkroast.caffe.records.sources import ListSource, Shape, survey
 from darkroast.data.dataset import Catalog
-from darkroast.data.quarantine import Quarantine
-from darkroast.data.stream import BadRecord
 from darkroast.data.sweep import sweep
 from darkroast.data.worker import DEFAULT_TIMEOUT
 from darkroast.errors import BadSample, DataError, UsageError
@@ -22,26 +19,14 @@ from darkroast.formats import databases, images
 from darkroast.formats.caffe.class_folders import ClassFolders
 from darkroast.formats.caffe.datum import encode_datum, spell_shape, to_planes
 from darkroast.formats.caffe.image_list import LabelledImages
-from darkroast.jobs.data_sources import NAMES_FILE, is_database, open_images
-
-_KEY_BYTES = 511  # LMDB's limit
-_SUFFIXES = {"JPEG": ("jpg", "jpeg"), "PNG": ("png",)}  # what every build of Caffe decodes
-
-
-@dataclass
-class Conversion:
-    database: Path
-    classes: list[str]
-    written: int = 0
-    skipped: list[BadRecord] = field(default_factory=list)
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "database": str(self.database),
-            "written": self.written,
-            "classes": self.classes,
-            "skipped": [record.as_json() for record in self.skipped],
-        }
+from darkroast.jobs.conversion import (
+    Conversion,
+    fill_database,
+    record_key,
+    record_order,
+    stored_file,
+)
+from darkroast.jobs.data_sources import is_database, open_images
 
 
 def convert(
@@ -80,9 +65,7 @@ def convert(
             file=path,
             fix="end each line of a list with a class number; in a folder, make one for each class",
         )
-    order = np.arange(len(entries))
-    if shuffle:
-        rng.generator(seed, "convert").shuffle(order)
+    order = record_order(len(entries), shuffle=shuffle, seed=seed)
     shape = survey(ListSource(entries, gray=gray, size=resize))[1][0] if check_size else None
     encoding = (encode_type or "").lstrip(".").lower() if encoded or encode_type else None
     converter = _Converter(entries, order, encoding, resize, gray, shape)
@@ -93,24 +76,9 @@ def convert(
         converter, converter.read, dict, chunk=chunk, workers=workers, timeout=timeout,
         progress=progress,
     )  # fmt: skip
-    with databases.creating(database, backend, overwrite=overwrite) as new, closing(chunks):
-        quarantine = Quarantine(new.folder, max_bad=1, strict=strict)
-        for records, bad in chunks:
-            quarantine.add(bad, len(entries), None)
-            result.skipped += bad
-            for record in (records or {}).values():
-                new.put(record.key, record.value)
-                advice.see(record)
-                result.written += 1
-        if not result.written:
-            raise DataError(
-                f"none of its {len(entries)} images can be used, so nothing was written; "
-                f"the first is {result.skipped[0].name}: {result.skipped[0].reason}",
-                file=path,
-                fix="check its paths and labels; --root names the folder that paths start from",
-            )
-        if names:
-            files.write_text(new.folder / NAMES_FILE, "".join(f"{name}\n" for name in names))
+    fix = "check its paths and labels; --root names the folder that paths start from"
+    with databases.creating(database, backend, overwrite=overwrite) as new:
+        fill_database(new, result, converter, chunks, strict=strict, fix=fix, see=advice.see)
     advice.give(result.database)
     return result
 
@@ -157,21 +125,6 @@ class _Converter(Catalog):
         content = planes if self.encoding is None else stored_file(data, pixels, self.encoding)
         key = record_key(index, self.entries.name(line))
         return _Record(key, encode_datum(content, label), label, planes.shape)
-
-
-def record_key(index: int, name: str) -> bytes:
-    return f"{index:08d}_{name}".encode("utf-8", "surrogateescape")[:_KEY_BYTES]
-
-
-def stored_file(data: bytes, pixels: images.Pixels, encoding: str = "") -> bytes:
-    """Keep the file's bytes wherever Caffe will decode them to these very pixels."""
-    header = images.read_header(data)
-    own = _SUFFIXES.get(header.format, ())
-    suffix = encoding or (own or ("png",))[0]
-    height, width, channels = np.atleast_3d(pixels).shape
-    if suffix in own and header == images.Header(header.format, width, height, 1, channels):
-        return data
-    return images.encode_image(pixels, suffix)
 
 
 class _Advice:

@@ -2,27 +2,30 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darkroast import files, notices, rng
+from darkroast import files, notices
 from darkroast.data.box_records import BoxSource
 from darkroast.data.box_sources import ListedBoxes, open_boxes
 from darkroast.data.dataset import Catalog
-from darkroast.data.quarantine import Quarantine
 from darkroast.data.sweep import sweep
-from darkroast.errors import DataError
 from darkroast.formats import databases, images
 from darkroast.formats.annotations.voc import VocFile
 from darkroast.formats.caffe import schema
 from darkroast.formats.caffe.annotated_datum import encode_annotated
 from darkroast.formats.caffe.prototxt import write_prototxt
-from darkroast.jobs.convert import Conversion, record_key, stored_file
-from darkroast.jobs.data_sources import NAMES_FILE
+from darkroast.jobs.conversion import (
+    Conversion,
+    fill_database,
+    record_key,
+    record_order,
+    stored_file,
+)
 
 LABEL_MAP_FILE = "labelmap.prototxt"
 
@@ -46,25 +49,14 @@ def convert_boxes(
     boxes = open_boxes(path, classes)
     if isinstance(boxes, ListedBoxes):
         boxes = open_boxes(path, _settle_names(boxes, classes, workers))
-    order = np.arange(len(boxes))
-    if shuffle:
-        rng.generator(seed, "convert").shuffle(order)
-    converter = _Converter(boxes, order, resize)
+    converter = _Converter(boxes, record_order(len(boxes), shuffle=shuffle, seed=seed), resize)
     result = Conversion(Path(database), list(boxes.names))
     chunks = sweep(converter, converter.read, dict, chunk=16, workers=workers, progress=progress)
-    with databases.creating(database, backend, overwrite=overwrite) as new, closing(chunks):
-        quarantine = Quarantine(new.folder, max_bad=1, strict=strict)
-        for records, bad in chunks:
-            quarantine.add(bad, len(boxes), None)
-            result.skipped += bad
-            for key, value in (records or {}).values():
-                new.put(key, value)
-                result.written += 1
-        if not result.written:
-            cause = f"none of its {len(boxes)} images can be used, so nothing was written"
-            raise DataError(cause, file=path, fix="check its paths and label files")
+    with databases.creating(database, backend, overwrite=overwrite) as new:
+        fix = "check its paths and label files"
+        fill_database(new, result, converter, chunks, strict=strict, fix=fix)
         if result.classes:
-            _write_names(new.folder, result.classes)
+            _write_label_map(new.folder, result.classes)
     return result
 
 
@@ -95,13 +87,17 @@ def _counted(found: dict[int, list[str]]) -> Counter[str]:
     return Counter(name for names in found.values() for name in names)
 
 
-def _write_names(folder: Path, names: Sequence[str]) -> None:
-    files.write_text(folder / NAMES_FILE, "".join(f"{name}\n" for name in names))
+def _write_label_map(folder: Path, names: Sequence[str]) -> None:
     items = [
         {"name": name, "label": label, "display_name": name}
         for label, name in enumerate(["background", *names])
     ]
     write_prototxt(folder / LABEL_MAP_FILE, schema.new("LabelMap", item=items))
+
+
+class _Record(NamedTuple):
+    key: bytes
+    value: bytes
 
 
 @dataclass
@@ -121,9 +117,10 @@ class _Converter(Catalog):
     def name(self, index: int) -> str:
         return self.boxes.name(int(self.order[index]))
 
-    def read(self, index: int) -> tuple[bytes, bytes]:
+    def read(self, index: int) -> _Record:
         line = int(self.order[index])
         image = self.boxes.read(line)
         size = self.size or image.size
         stored = stored_file(self.boxes.image_bytes(line), images.resize_image(image.pixels, size))
-        return record_key(index, self.name(index)), encode_annotated(stored, size, image.objects)
+        key = record_key(index, self.name(index))
+        return _Record(key, encode_annotated(stored, size, image.objects))

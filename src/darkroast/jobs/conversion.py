@@ -1,0 +1,101 @@
+"""What the conversions of labelled images and of boxes share: order, keys, files and writing."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkroast import files, rng
+from darkroast.data.dataset import Catalog
+from darkroast.data.quarantine import Quarantine
+from darkroast.data.stream import BadRecord
+from darkroast.errors import DataError
+from darkroast.formats import images
+from darkroast.formats.databases import NewDatabase
+from darkroast.jobs.data_sources import NAMES_FILE
+
+_KEY_BYTES = 511  # LMDB's limit
+_SUFFIXES = {"JPEG": ("jpg", "jpeg"), "PNG": ("png",)}  # what every build of Caffe decodes
+
+
+class _Keyed(Protocol):
+    @property
+    def key(self) -> bytes: ...
+
+    @property
+    def value(self) -> bytes: ...
+
+
+Record = TypeVar("Record", bound=_Keyed)
+
+
+@dataclass
+class Conversion:
+    database: Path
+    classes: list[str]
+    written: int = 0
+    skipped: list[BadRecord] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "database": str(self.database),
+            "written": self.written,
+            "classes": self.classes,
+            "skipped": [record.as_json() for record in self.skipped],
+        }
+
+
+def fill_database(
+    new: NewDatabase,
+    result: Conversion,
+    source: Catalog,
+    chunks: Generator[tuple[dict[int, Record] | None, list[BadRecord]], None, None],
+    *,
+    strict: bool,
+    fix: str,
+    see: Callable[[Record], None] | None = None,
+) -> None:
+    """Store a sweep's records and the class names. `fix` is for a source with no good record."""
+    quarantine = Quarantine(new.folder, max_bad=1, strict=strict)
+    with closing(chunks):
+        for records, bad in chunks:
+            quarantine.add(bad, len(source), None)
+            result.skipped += bad
+            for record in (records or {}).values():
+                new.put(record.key, record.value)
+                result.written += 1
+                if see:
+                    see(record)
+    if not result.written:
+        cause = f"none of its {len(source)} images can be used, so nothing was written"
+        for first in result.skipped[:1]:
+            cause += f"; the first is {first.name}: {first.reason}"
+        raise DataError(cause, file=source.source, fix=fix)
+    if result.classes:
+        files.write_text(new.folder / NAMES_FILE, "".join(f"{name}\n" for name in result.classes))
+
+
+def record_order(count: int, *, shuffle: bool, seed: int) -> NDArray[np.int64]:
+    order = np.arange(count)
+    if shuffle:
+        rng.generator(seed, "convert").shuffle(order)
+    return order
+
+
+def record_key(index: int, name: str) -> bytes:
+    return f"{index:08d}_{name}".encode("utf-8", "surrogateescape")[:_KEY_BYTES]
+
+
+def stored_file(data: bytes, pixels: images.Pixels, encoding: str = "") -> bytes:
+    """Keep the file's bytes wherever Caffe will decode them to these very pixels."""
+    header = images.read_header(data)
+    own = _SUFFIXES.get(header.format, ())
+    suffix = encoding or (own or ("png",))[0]
+    height, width, channels = np.atleast_3d(pixels).shape
+    if suffix in own and header == images.Header(header.format, width, height, 1, channels):
+        return data
+    return images.encode_image(pixels, suffix)
