@@ -1,5 +1,8 @@
 """`darkroast new resnet18` against the architecture written out with torch's functions."""
 
+import shlex
+
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -89,3 +92,19 @@ def test_converted_weights_give_the_originals_scores(tmp_path):
         "loss": 1
     }
     assert "exists already" in darkroast(*command).stderr
+
+
+def test_the_printed_commands_prepare_the_data_and_lead_to_the_solver(tmp_path, monkeypatch):
+    for photo in ("TRAIN/cat", "TRAIN/dog", "TEST/dog"):  # no cat to test on
+        (tmp_path / photo).mkdir(parents=True)
+        cv2.imwrite(str(tmp_path / photo / "1.png"), np.zeros((8, 8, 3), np.uint8))
+    monkeypatch.chdir(tmp_path)
+    printed = darkroast("new", "resnet18", "--classes", 2, "--out", "my pets").stdout
+    *converts, cd, train = (shlex.split(x) for x in printed.splitlines() if x.startswith("  "))
+    for _, *arguments in converts:
+        assert darkroast(*arguments, "--workers", 0).status == 0
+    assert cd == ["cd", "my pets"]
+    monkeypatch.chdir("my pets")
+    scanned = darkroast("data", "scan", "test_lmdb", "--workers", 0, "--json").json()
+    assert scanned["classes"][1] == {"class_id": 1, "name": "dog", "count": 1}
+    assert darkroast("check", *train[2:], "--workers", 0, "--json").json()["ok"]

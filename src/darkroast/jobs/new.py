@@ -19,6 +19,7 @@ NET, DEPLOY, SOLVER, WEIGHTS = (
     "solver.prototxt",
     "resnet18.caffemodel",
 )
+TRAIN_DATABASE, TEST_DATABASE = "train_lmdb", "test_lmdb"
 _SIDE, _BATCH = 224, 16
 _PIXELS = {"mean_value": timm.MEAN, "scale": timm.SCALE}
 
@@ -60,7 +61,7 @@ def _deploy_net(classes: int) -> Message:
 
 def _training_net(classes: int) -> Message:
     net = resnet18(classes)
-    for phase, source in (("TEST", "test_lmdb"), ("TRAIN", "train_lmdb")):
+    for phase, source in (("TEST", TEST_DATABASE), ("TRAIN", TRAIN_DATABASE)):
         data = schema.new(
             "LayerParameter",
             name="data",
@@ -87,6 +88,7 @@ def _solver(pretrained: bool) -> Message:
         net=NET,
         test_iter=[20],
         test_interval=100,
+        test_initialization=False,  # the classifier is still random
         base_lr=0.003 if pretrained else 0.01,
         lr_policy="poly",
         power=1,

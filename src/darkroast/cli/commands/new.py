@@ -29,18 +29,29 @@ def new(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path(),
 ) -> None:
-    """Write a classifier's net, solver and first weights, in Caffe's formats."""
+    """Write a classifier's net, solver and first weights.
+
+    They are in Caffe's formats. The commands that train it on your photos are printed.
+    """
     from darkroast.jobs import new as job
 
     for path in job.new_resnet18(out, classes, pretrained=weights or pretrained):
         print(printable(f"wrote {path}"))
-    train, test, solver, start = (
-        printable(shlex.quote(str(out / name)))
-        for name in ("train_lmdb", "test_lmdb", job.SOLVER, job.WEIGHTS)
-    )
-    print(
-        "next, with a folder of photos for each class:\n"
-        f"  darkroast data convert TRAIN {train} --resize 256x256 --shuffle\n"
-        f"  darkroast data convert TEST {test} --resize 256x256\n"
-        f"  darkroast train {solver} --weights {start}"
-    )
+    print("next, with TRAIN and TEST each holding a folder of photos for each class:")
+    for command in _next_commands(out):
+        print(f"  {printable(shlex.join(command))}")
+
+
+def _next_commands(out: Path) -> list[list[str]]:
+    """Training starts in `out`, since a database of the same name in the working folder wins."""
+    from darkroast.jobs import new as job
+    from darkroast.jobs.data_sources import NAMES_FILE
+
+    train, test = out / job.TRAIN_DATABASE, out / job.TEST_DATABASE
+    convert, form = ["darkroast", "data", "convert"], ["--resize", "256x256", "--shuffle"]
+    return [
+        [*convert, "TRAIN", str(train), *form],
+        [*convert, "TEST", str(test), *form, "--names", str(train / NAMES_FILE)],
+        *([] if out == Path() else [["cd", str(out)]]),
+        ["darkroast", "train", job.SOLVER, "--weights", job.WEIGHTS],
+    ]
