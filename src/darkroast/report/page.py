@@ -19,7 +19,7 @@ from darkroast.report.charts import Series, line_chart
 from darkroast.report.wording import duration, numeric_scores
 from darkroast.training.events import Ended, Event
 from darkroast.training.folder import PREVIEW_FILE, REPORT_FILE
-from darkroast.training.metrics import read_metrics
+from darkroast.training.metrics import METRICS_FILE, read_metrics
 
 Entries = Sequence[dict[str, Any]]
 
@@ -58,11 +58,7 @@ def write_report(folder: Path) -> None:
         else "",
         _charts(events["stepped"], events["tested"]),
         _preview(folder / PREVIEW_FILE),
-        _table(
-            "Faults survived",
-            ("Iteration", "What happened"),
-            [(e["iteration"], e["message"]) for e in events["incident"]],
-        ),
+        _incidents(events["incident"]),
         _bad_samples(folder, bad),
     ]
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
@@ -137,7 +133,17 @@ def _bad_samples(folder: Path, bad: Entries) -> str:
         for e in bad[:_MOST_ROWS]
     ]
     table = _table("Samples left out", ("", "Sample", "Reason", "Source", "Iteration"), rows)
-    return table + (f"<p>{BAD_LIST} names all {len(bad):,}.</p>" if len(bad) > _MOST_ROWS else "")
+    return table + _rest(BAD_LIST, len(bad))
+
+
+def _incidents(incidents: Entries) -> str:
+    rows = [(entry["iteration"], entry["message"]) for entry in incidents[:_MOST_ROWS]]
+    table = _table("Faults survived", ("Iteration", "What happened"), rows)
+    return table + _rest(METRICS_FILE, len(incidents))
+
+
+def _rest(file: str, count: int) -> str:
+    return f"<p>{file} names all {count:,}.</p>" if count > _MOST_ROWS else ""
 
 
 def _table(title: str, headings: Iterable[str], rows: Sequence[Iterable[object]]) -> str:
@@ -145,9 +151,6 @@ def _table(title: str, headings: Iterable[str], rows: Sequence[Iterable[object]]
     if not rows:
         return ""
     head = "".join(f"<th>{heading}</th>" for heading in headings)
-    cells = (
-        (_picture(c) if isinstance(c, bytes) else _text(c) for c in row)
-        for row in rows[:_MOST_ROWS]
-    )
+    cells = ((_picture(c) if isinstance(c, bytes) else _text(c) for c in row) for row in rows)
     body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in cells)
     return f"<h2>{title}</h2><table><tr>{head}</tr>{body}</table>"
