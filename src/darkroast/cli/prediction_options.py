@@ -1,4 +1,4 @@
-"""Options about a net's pictures and findings, which `predict` and `export` share."""
+"""Options about a net's pictures and findings, which several commands share."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +18,9 @@ class EngineName(StrEnum):
     ONNX = "onnx"
 
 
+InputsArgument = Annotated[
+    list[Path], typer.Argument(metavar="INPUT...", help="Images, folders or videos.")
+]
 EngineOption = Annotated[
     EngineName, typer.Option(help="What runs the net; auto takes ONNX Runtime where it pays.")
 ]

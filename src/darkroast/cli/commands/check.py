@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from darkroast.cli import options as shared
+from darkroast.cli.prediction_options import NamesOption
 from darkroast.errors import printable
 from darkroast.report.terminal import progress
 
@@ -27,7 +28,7 @@ def check(
         int | None, typer.Option(min=0, metavar="N", help="Read only N records of each data set.")
     ] = None,
     mean: Annotated[Path | None, typer.Option(help="The mean for predict (Caffe).")] = None,
-    names: Annotated[Path | None, typer.Option(help="Class names, one a line.")] = None,
+    names: NamesOption = None,
     device: shared.DeviceOption = "auto",
     workers: shared.WorkersOption = None,
     out: Annotated[Path | None, typer.Option(help="As for train.")] = None,
@@ -38,7 +39,10 @@ def check(
     allow_python: shared.AllowPythonOption = False,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Find the mistakes in a model's files and data, and the memory that it needs."""
+    """Find mistakes in a model's files and data.
+
+    It also gives the layers' shapes, and the memory that the model needs.
+    """
     from darkroast.check import checking
     from darkroast.cli.check_text import summary_lines, table_lines, verdict
 

@@ -45,7 +45,7 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a database.")] = False,
     strict: StrictOption = False,
     workers: WorkersOption = None,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Turn images into a database that Caffe reads too, skipping and naming bad ones."""
     from darkroast.data.quarantine import BAD_LIST
@@ -83,7 +83,7 @@ def convert(
                 progress=advance,
                 **common,
             )
-    if json:
+    if as_json:
         print_json(result.as_json())
         return
     print(printable(f"wrote {result.written} records to {database}, skipped {len(result.skipped)}"))
@@ -103,7 +103,7 @@ def mean(
     gray: GrayOption = False,
     strict: StrictOption = False,
     workers: WorkersOption = None,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compute the mean image for mean_file, and each channel's mean for mean_value."""
     from darkroast.jobs.mean import compute_mean
@@ -119,7 +119,7 @@ def mean(
             workers=workers,
             progress=advance,
         )
-    if json:
+    if as_json:
         print_json(result.as_json())
         return
     written = f"; wrote {out}" if out else ""
@@ -147,7 +147,7 @@ def scan(
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 if a sample is bad.")] = False,
     workers: WorkersOption = None,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Read every sample, and report bad ones, class counts, sizes, duplicates and overlap."""
     from darkroast.cli.scan_text import scan_lines
@@ -166,7 +166,7 @@ def scan(
             workers=workers,
             progress=advance,
         )
-    if json:
+    if as_json:
         print_json(result.as_json())
     else:
         print(*map(printable, scan_lines(result)), sep="\n")
@@ -187,7 +187,7 @@ def anchors(
     ] = None,
     seed: Annotated[int, typer.Option(help="Chooses where the search starts.")] = 0,
     workers: WorkersOption = None,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compute the anchors that fit a detector's training boxes, as lines for its cfg."""
     from darkroast.darknet.anchors import compute_anchors
@@ -197,7 +197,7 @@ def anchors(
         result = compute_anchors(
             data, cfg=cfg, count=count, size=net_size, seed=seed, workers=workers, progress=advance
         )
-    if json:
+    if as_json:
         print_json(result.as_json())
     else:
         print(result.as_cfg())

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,6 +10,7 @@ from darkroast import limits
 from darkroast.cli import options as shared
 from darkroast.cli import training_options as training
 from darkroast.cli.restart import restarting_after_device_loss
+from darkroast.cli.status_text import status_lines
 from darkroast.distributed.parameter_server.settings import (
     DEFAULT_INTERVAL,
     DEFAULT_WAIT,
@@ -33,10 +34,6 @@ TrustOption = Annotated[
 NoTlsOption = Annotated[
     bool, typer.Option("--no-tls", help="Allow the token and weights to cross in the clear.")
 ]
-_STATUS_ROW = (
-    "{name:{width}}  {state:8}  {steps:8,}  {images_per_second:8,.1f}  {staleness:9}  "
-    "{mean_staleness:5.1f}  {seconds_silent:.0f} s ago"
-)
 
 
 def register(app: typer.Typer) -> None:
@@ -165,7 +162,7 @@ def status(
     if as_json:
         shared.print_json(found)
     else:
-        print("\n".join(map(printable, _status_lines(found))))
+        print("\n".join(map(printable, status_lines(found))))
 
 
 def _endpoint(
@@ -185,13 +182,3 @@ def _endpoint(
         key=key,
         no_tls=no_tls,
     )
-
-
-def _status_lines(found: dict[str, Any]) -> list[str]:
-    summary = f"iteration {found['iteration']:,} of {found['max_iter']:,}, rule {found['rule']}"
-    if not found["clients"]:
-        return [summary, "no client has joined"]
-    width = max(len("client"), *(len(member["name"]) for member in found["clients"]))
-    heading = f"{'client':{width}}  state        steps  images/s  staleness   mean  last heard"
-    rows = (_STATUS_ROW.format(**member, width=width) for member in found["clients"])
-    return [summary, heading, *rows]

@@ -40,7 +40,10 @@ def doctor(
     ] = 60,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Test this machine: its libraries, its devices, and every layer on each."""
+    """Test this machine, or explain an old log.
+
+    It reports the libraries, probes each device, and tests every layer on each.
+    """
     if log is not None:
         _explain(log, as_json)
         return

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from darkroast.amounts import byte_size
 from darkroast.cli import options as shared
 from darkroast.cli import prediction_options as predicting
 from darkroast.errors import printable
@@ -70,7 +71,7 @@ def export(
     if as_json:
         shared.print_json(asdict(done))
         return
-    print(printable(f"wrote {done.file} ({done.bytes / 1e6:.2f} MB)"))
+    print(printable(f"wrote {done.file} ({byte_size(done.bytes)})"))
     for role, blobs in (("input ", done.inputs), ("output", done.outputs)):
         for name, axes in blobs.items():
             print(printable(f"  {role}  {name}: {' x '.join(map(str, axes)) or 'scalar'}"))

@@ -45,7 +45,7 @@ _PROGRAMS = {
 
 def register(app: typer.Typer) -> None:
     for name in _PROGRAMS:
-        summary = f"Take the arguments of the original `{name}`."
+        summary = "Take the original program's arguments."
         app.command(name, help=summary, context_settings=_AS_TYPED)(_command(name))
 
 

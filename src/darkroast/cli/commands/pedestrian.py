@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from darkroast.cli import options as shared
+from darkroast.cli.prediction_options import InputsArgument
 from darkroast.cli.predictions import print_predictions
+from darkroast.cli.training_options import SeedOption
 from darkroast.errors import printable
 
 FolderArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that train made.")]
@@ -14,7 +16,9 @@ DataOption = Annotated[Path, typer.Option(metavar="X.data", help="Names the list
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, help="RPN+BF: detect pedestrians.")
+    group = typer.Typer(
+        no_args_is_help=True, rich_markup_mode=None, help="RPN+BF: detect pedestrians."
+    )
     group.command()(train)
     group.command("test")(evaluate)
     group.command()(predict)
@@ -36,7 +40,7 @@ def train(
         bool, typer.Option("--resume", help="Go on from the newest snapshot.")
     ] = False,
     max_iter: Annotated[int | None, typer.Option(min=0, help="Stop the RPN here.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="Of weights, order and samples.")] = None,
+    seed: SeedOption = None,
     workers: shared.WorkersOption = None,
     device: shared.DeviceOption = "auto",
 ) -> None:
@@ -86,9 +90,7 @@ def evaluate(
 
 def predict(
     folder: FolderArgument,
-    inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Images, folders or videos.")
-    ],
+    inputs: InputsArgument,
     threshold: Annotated[float, typer.Option(min=0, max=1, help="The least confidence.")] = 0.5,
     save: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw the results here.")] = None,
     workers: shared.WorkersOption = None,

@@ -18,9 +18,7 @@ def register(app: typer.Typer) -> None:
 def predict(
     model: shared.ModelArgument,
     weights: shared.WeightsArgument,
-    inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Images, folders or videos.")
-    ],
+    inputs: predicting.InputsArgument,
     threshold: predicting.ThresholdOption = None,
     top: Annotated[int, typer.Option(min=1, help="Classes to give for each image.")] = 5,
     save: Annotated[

@@ -54,7 +54,10 @@ def serve(
     ] = None,
     device: shared.DeviceOption = Settings.device,
 ) -> None:
-    """Serve and train models through DeepDetect's HTTP API, with a page to watch them."""
+    """Serve and train models over HTTP.
+
+    It speaks DeepDetect's API, and has a page to watch the services and jobs.
+    """
     settings = Settings(
         roots=tuple(root or [Path.cwd()]),
         host=host,
