@@ -243,8 +243,14 @@ def write_failed(path: Path, error: OSError) -> WriteFailed:
     )
 
 
+try:
+    _STARTED_IN = Path.cwd()  # a relative cache must not follow the server into a model's folder
+except OSError:  # it was deleted
+    _STARTED_IN = Path()
+
+
 def cache_folder() -> Path:
     """Raises `RuntimeError` for a user who has no home folder."""
     if chosen := os.environ.get("DARKROAST_CACHE"):
-        return Path(chosen)
+        return Path(_STARTED_IN, chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "darkroast")

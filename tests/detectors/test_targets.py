@@ -98,6 +98,16 @@ def test_proposal_targets_follow_py_faster_rcnn(device):
     np.testing.assert_array_equal(inside, outside)
 
 
+def test_the_originals_weight_of_minus_one_weighs_every_sampled_anchor_alike(device, tmp_path):
+    data = write_scenes(tmp_path, 0, settings="TRAIN: { RPN_POSITIVE_WEIGHT: -1.0 }")
+    labels, _, _, outside = run_stand_in(
+        "anchor_target_layer", "AnchorTargetLayer", "scales: [8]", 4, device, data,
+        scores=np.zeros((1, 6, 20, 24)), truths=TRUTHS, info=[[320, 384, 1]],
+    )  # fmt: skip
+    sampled = labels.reshape(3, 20, 24) >= 0
+    np.testing.assert_allclose(outside[0, ::4], sampled / sampled.sum(), rtol=1e-6)
+
+
 def test_a_positive_weight_is_the_positives_share_of_the_outside_weights(device, tmp_path):
     data = write_scenes(tmp_path, 0, settings="TRAIN: { RPN_POSITIVE_WEIGHT: 0.75 }")
     labels, _, _, outside = run_stand_in(

@@ -75,3 +75,10 @@ def test_the_entries_used_last_are_kept(cache_folder, monkeypatch):
     cache.store("too large", bytes(4000))
     kept = sorted(path.name for path in cache_folder.iterdir())
     assert kept == [".y.partial", "a.entry", "c.entry", "d.entry"]
+
+
+def test_a_relative_cache_stays_put_when_the_process_changes_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("DARKROAST_CACHE", "kept")
+    before = cache.folder().absolute()
+    monkeypatch.chdir(tmp_path)
+    assert cache.folder().absolute() == before

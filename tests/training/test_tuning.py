@@ -6,6 +6,8 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 
+from darkroast.caffe import examples as caffe_examples
+from darkroast.darknet import examples as darknet_examples
 from darkroast.errors import DeviceError
 from darkroast.graph.tuning import Tuning
 from darkroast.model import load
@@ -61,6 +63,22 @@ def test_blobs_cross_between_stretches_and_other_layers_get_float32(tmp_path, tu
     assert given == [torch.float32]
     assert len(network.plan(["data"]).steps) == 3
     assert len(network.eval().plan(["data"]).steps) == len(network.nodes)  # scores stay exact
+
+
+@pytest.mark.parametrize("examples", [caffe_examples, darknet_examples], ids=["caffe", "darknet"])
+def test_every_plain_layer_takes_bfloat16(examples):
+    tried = 0
+    for case in examples.example_cases():
+        built = case.build()
+        if all(node.layer.is_plain_maths for node in built.network.nodes):
+            expected = built.network(built.feed)
+            with torch.autocast("cpu", torch.bfloat16):
+                found = built.network({name: x.bfloat16() for name, x in built.feed.items()})
+            for name, y in found.items():
+                assert y.shape == expected[name].shape, case.name
+                assert y.isfinite().all(), case.name
+            tried += 1
+    assert tried > 20
 
 
 def test_a_failed_compilation_names_the_option(tmp_path):

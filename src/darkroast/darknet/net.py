@@ -92,6 +92,8 @@ def build_net(sections: Sequence[Section], *, training: bool = False) -> Darknet
         inputs[TRUTH] = (batch, 1, 5) if _detectors(layers) else (batch, builder.last_width())
         outputs = [node.outputs[0] for node in signals]
     network = Network([*nodes, *signals], inputs, outputs, sections[0].file).train(training)
+    if training:  # or the kernels would lay out the weights and their gradients at every step
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     objectives, losses = ([node.outputs[n] for node in signals] for n in (0, 1))
     return DarknetNet(sections[0].file, settings, layers, network, objectives, losses)
 

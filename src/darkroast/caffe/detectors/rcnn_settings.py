@@ -34,7 +34,7 @@ DEFAULTS: Settings = {
     "TRAIN.RPN_FG_FRACTION": 0.5,
     "TRAIN.RPN_BATCHSIZE": 256,
     "TRAIN.RPN_BBOX_INSIDE_WEIGHTS": [1.0] * 4,
-    "TRAIN.RPN_POSITIVE_WEIGHT": 0.0,  # the original's -1: every sampled anchor weighs the same
+    "TRAIN.RPN_POSITIVE_WEIGHT": -1.0,  # below 0, every sampled anchor weighs the same
     "TRAIN.RPN_NMS_THRESH": 0.7,
     "TRAIN.RPN_PRE_NMS_TOP_N": 12000,
     "TRAIN.RPN_POST_NMS_TOP_N": 2000,

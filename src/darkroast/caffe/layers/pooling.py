@@ -119,7 +119,8 @@ class Pooling(CaffeLayer):
 
     def _pool_padded(self, x: Tensor) -> Tensor:
         if self.method == "MAX":
-            return max_pool2d(self._padded(x, _LOWEST), self.kernel, self.stride)
+            lowest = max(_LOWEST, torch.finfo(x.dtype).min)  # bfloat16 stops just short of it
+            return max_pool2d(self._padded(x, lowest), self.kernel, self.stride)
         declared, overhang = self._margins(x)
         x = F.pad(x, declared)
         total, counted = (

@@ -105,7 +105,8 @@ class AnchorTarget(CaffeLayer):
     def _outside_weights(self, positive: Tensor, negative: Tensor) -> Tensor:
         """All weigh the same, unless RPN_POSITIVE_WEIGHT gives the positives' share of the sum."""
         share = self.settings["TRAIN.RPN_POSITIVE_WEIGHT"]
-        groups = [(positive, share), (negative, 1 - share)] if share else [(positive | negative, 1)]
+        apart = [(positive, share), (negative, 1 - share)]
+        groups = apart if share > 0 else [(positive | negative, 1)]
         return torch.stack([each * part / each.sum().clamp(min=1) for each, part in groups]).sum(0)
 
     def _sampled(self, best: Tensor, tied: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:

@@ -107,8 +107,7 @@ class DarknetLayer(Layer):
         if prod(shape) > limits.BLOB_ELEMENTS:
             cause = f"[{self.section.name}] would have {format_shape(shape)} weights"
             raise self.misfit(cause, "check its sizes, and the net's")
-        layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
-        return nn.Parameter(torch.empty(shape, memory_format=layout))
+        return nn.Parameter(torch.empty(shape))
 
     def misfit(self, cause: str, fix: str | None = None, key: str | None = None) -> DefinitionError:
         return self.section.error(cause, key, fix)

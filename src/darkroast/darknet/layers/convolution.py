@@ -10,7 +10,7 @@ from torch import Tensor
 
 from darkroast.darknet.layers.base import LAYERS, Context, Example, references
 from darkroast.darknet.layers.weighted import WeightedLayer
-from darkroast.darknet.layers.windows import Antialiasing, channels_last, read_strides, slide
+from darkroast.darknet.layers.windows import Antialiasing, read_strides, slide
 from darkroast.formats.darknet.cfg import Section
 from darkroast.graph.layer import Shape, format_shape
 from darkroast.ops.convolution import conv2d
@@ -113,7 +113,7 @@ class Convolutional(WeightedLayer):
             weight = _binarised(weight, weight.abs().mean((1, 2, 3), keepdim=True), weight)
         if self.binary_input:
             x = _binarised(x, 1, x.clamp(-1, 1))
-        x, strides = channels_last(x), self.blur.strides_before
+        x, strides = x.contiguous(memory_format=torch.channels_last), self.blur.strides_before
         padding, dilation = (self.padding,) * 2, (self.dilation,) * 2
         y = conv2d(x, weight, self.early_bias, strides, padding, dilation, self.groups)
         y = self.blur(self.finish(y))

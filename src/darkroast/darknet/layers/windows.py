@@ -48,8 +48,3 @@ class Antialiasing:
         taps, channels = x.new_tensor(self.taps), x.shape[1]
         kernel = torch.outer(taps, taps).repeat(channels, 1, 1, 1)
         return F.conv2d(x, kernel, None, self.strides, self.padding, groups=channels)
-
-
-def channels_last(x: Tensor) -> Tensor:
-    """The layout in which convolution is fastest."""
-    return x.contiguous(memory_format=torch.channels_last)

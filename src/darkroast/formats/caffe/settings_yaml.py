@@ -62,7 +62,7 @@ def _merge(
 
 
 def _like(default: Any, value: Any) -> Any:
-    """Return the value as the default's kind, or None. No number is negative, bar in a list."""
+    """Return the value as the default's kind, or None. A number is negative only if the default is."""
     if isinstance(default, list):
         while isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
             value = value[0]
@@ -71,4 +71,6 @@ def _like(default: Any, value: Any) -> Any:
     if type(default) is float and type(value) is int:
         value = float(value)
     negative = isinstance(value, int | float) and not value >= 0
-    return value if type(value) is type(default) and not negative else None
+    if type(value) is not type(default) or (negative and not (default < 0 and value < 0)):
+        return None
+    return value
