@@ -17,13 +17,13 @@ from darkroast.formats.darknet.cfg import read_cfg
 
 CLASSES = 3
 NET = {
-    "width": 320,
-    "height": 256,
+    "width": 384,
+    "height": 288,
     "batch": 8,
     "subdivisions": 1,
     "learning_rate": 0.003,
     "burn_in": 50,
-    "max_batches": 700,
+    "max_batches": 900,
     "policy": "sgdr",
     "momentum": 0.9,
     "saturation": 1.2,
@@ -32,7 +32,7 @@ NET = {
 }
 HEADS = {
     "classes": CLASSES,
-    "anchors": "20,21, 46,42, 47,57, 56,50, 60,62, 108,105",
+    "anchors": "24,23, 55,48, 56,64, 67,57, 73,70, 130,118",
     "scale_x_y": 1.1,
     "ignore_thresh": 0.7,
     "jitter": 0.1,

@@ -137,5 +137,12 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise MissingExtra(
             f"{purpose} needs the package {module}, which did not import ({error})",
-            fix=f"install darkroast's '{extra}' extra: pip install '.[{extra}]' in its checkout",
+            fix=how_to_install(extra),
         ) from error
+
+
+def how_to_install(extra: str) -> str:
+    return (
+        f"install darkroast's '{extra}' extra: pip install '.[{extra}]', "
+        "with its checkout or wheel as the dot"
+    )

@@ -180,3 +180,18 @@ def test_train_test_and_predict(device, tmp_path):
         "has changed since it was saved"
         in darkroast("pedestrian", "test", run, "--data", data).stderr
     )
+
+
+def test_a_feature_layer_that_the_rpn_lacks_is_named_before_training(tmp_path):
+    pytest.importorskip("lightgbm")
+    extra = layer(
+        "extra", "Convolution", "map", "convolution_param { num_output: 1 kernel_size: 1 }"
+    )
+    (tmp_path / "features.prototxt").write_text(FEATURES + extra)
+    (tmp_path / "settings.yml").write_text(SETTINGS)
+    nets = (write_solver(tmp_path, RPN, 150), tmp_path / "features.prototxt")
+    data = ("--data", write_scenes(tmp_path, 2, tall=True))
+    done = darkroast("pedestrian", "train", *nets, *data, "--settings", tmp_path / "settings.yml")
+    assert done.status == 1
+    assert "'extra'" in done.stderr
+    assert not list(tmp_path.rglob("*.caffemodel"))

@@ -23,7 +23,7 @@ from darkroast.inference.saving import PictureSaver
 from darkroast.jobs.train import run_recipe
 from darkroast.ops.boxes import pairwise_iou
 from darkroast.pedestrian.bootstrap import grow_forest
-from darkroast.pedestrian.detector import Detector, Size, build_feature_net
+from darkroast.pedestrian.detector import Detector, Size, build_feature_net, require_trained_by
 from darkroast.pedestrian.forest import lightgbm
 from darkroast.pedestrian.miss_rate import MissRate
 from darkroast.pedestrian.people import People, ScaledImage, with_aspect
@@ -54,11 +54,12 @@ def train(
     chosen, known = TrainOptions(**options), read_pedestrian_settings(settings)
     lightgbm()  # what the last stage needs is tried before the first
     feature_net = files.locate(features, what="feature net")
-    build_feature_net(feature_net, known)
+    describer = build_feature_net(feature_net, known)
     document, people = read_solver(files.locate(solver)), People(data, "train", known)
     document.message.snapshot_after_train = True
     device = choose_device(chosen.device)
     recipe = ProposalRecipe(document, people, known, chosen, device)
+    require_trained_by(describer, recipe.net)
     result = run_recipe(recipe, chosen, quiet=quiet)
     assert result.weights is not None
 
@@ -91,13 +92,14 @@ def evaluate(
     alone, together, recalled = MissRate(), MissRate(), 0
     with faithful_arithmetic(detector.device):
         for image, size, truths in _labelled(detector, people, quarantine, workers):
-            proposals = detector.shortlist(image, size)
+            candidates = detector.candidates(image, size)
+            proposals = detector.shortlist(candidates)
             counted = torch.from_numpy(truths.boxes[truths.ordinary])
             recalled += int(
                 (pairwise_iou(counted, proposals.boxes.cpu()) >= _RECALL_OVERLAP).any(1).sum()
             )
-            for meter in (alone, together):
-                found = detector.judge(image, proposals, with_forest=meter is together)
+            for meter, judged in ((alone, candidates), (together, proposals)):
+                found = detector.judge(image, judged, with_forest=meter is together)
                 boxes = with_aspect(found.boxes.cpu().numpy(), detector.settings["people.aspect"])
                 meter.add(boxes, found.scores.cpu().numpy(), truths)
     if plot is not None:
@@ -131,7 +133,8 @@ def predict(
                 continue
             image = torch.from_numpy(item.arrays[prepare.blob]).to(detector.device)
             with faithful_arithmetic(detector.device):
-                found = detector.judge(image, detector.shortlist(image, item.size))
+                proposals = detector.shortlist(detector.candidates(image, item.size))
+                found = detector.judge(image, proposals)
             found = found._replace(scores=found.scores.sigmoid())
             people = found.take(found.scores > threshold).detections(["person"])
             prediction = Prediction(item.name, item.frame, detections=people)

@@ -34,6 +34,9 @@ class Proposals:
     def take(self, which: Tensor | slice) -> "Proposals":
         return Proposals(self.boxes[which], self.regions[which], self.margins[which])
 
+    def thinned(self, most: int, overlap: float) -> "Proposals":
+        return self.take(nms(self.boxes, self.margins, overlap, limit=most))
+
 
 def build_feature_net(path: Path, settings: Settings) -> CaffeNet:
     net = build_net(read_net(path), BuildOptions())
@@ -43,6 +46,15 @@ def build_feature_net(path: Path, settings: Settings) -> CaffeNet:
             cause = f"has no blob '{settings[f'blobs.{role}']}'"
             raise DefinitionError(cause, file=path, fix=f"set blobs.{role} in the settings")
     return net
+
+
+def require_trained_by(features: CaffeNet, proposer: CaffeNet) -> None:
+    """The feature net takes its weights from the RPN's caffemodel, by layer name."""
+    trained = {layer.spec.name for layer in proposer.layers}
+    for layer in features.layers:
+        if layer.spec.message.type == "Convolution" and layer.spec.name not in trained:
+            cause = f"would have no weights, since {proposer.path.name} has no layer of its name"
+            raise layer.spec.error(cause, fix="give it the name that it has there")
 
 
 class Detector:
@@ -67,8 +79,12 @@ class Detector:
             load_weights(net, weights)
         self._proposer, self._describer = (net.network.to(device) for net in nets)
 
-    @torch.no_grad()
     def propose(self, image: Tensor, size: Size, most: int, overlap: float) -> Proposals:
+        return self.candidates(image, size).thinned(most, overlap)
+
+    @torch.no_grad()
+    def candidates(self, image: Tensor, size: Size) -> Proposals:
+        """Return the RPN's best boxes that are large enough, however they overlap."""
         settings = self.settings
         names = [settings["blobs.scores"], settings["blobs.deltas"]]
         scores, deltas = self._proposer({settings["blobs.image"]: image}, names).values()
@@ -84,10 +100,8 @@ class Detector:
             [settings["proposals.least_width"], settings["proposals.least_height"]]
         )
         usable = (boxes[:, 2:] - boxes[:, :2] >= least).all(1).nonzero()[:, 0]
-        ranked = usable[
-            margins[usable].argsort(descending=True, stable=True)[: settings["proposals.ranked"]]
-        ]
-        kept = ranked[nms(boxes[ranked], margins[ranked], overlap, limit=most)]
+        order = margins[usable].argsort(descending=True, stable=True)
+        kept = usable[order[: settings["proposals.ranked"]]]
         return Proposals(boxes[kept], F.pad((boxes[kept] - far) / stretch, (1, 0)), margins[kept])
 
     @torch.no_grad()
@@ -97,10 +111,10 @@ class Detector:
         (features,) = self._describer(feed, [settings["blobs.features"]]).values()
         return np.ascontiguousarray(features.flatten(1).cpu().numpy())
 
-    def shortlist(self, image: Tensor, size: Size) -> Proposals:
-        return self.propose(
-            image, size, self.settings["proposals.for_testing"], self.settings["proposals.overlap"]
-        )
+    def shortlist(self, candidates: Proposals) -> Proposals:
+        """Return those that the forest is asked about."""
+        settings = self.settings
+        return candidates.thinned(settings["proposals.for_testing"], settings["proposals.overlap"])
 
     def judge(self, image: Tensor, proposals: Proposals, *, with_forest: bool = True) -> Found:
         """Return the people among the proposals. Scores are log odds."""

@@ -21,6 +21,7 @@ from darkroast.darknet.tasks import (
 )
 from darkroast.darknet.training.sets import DataSets
 from darkroast.data.dataset import Feed
+from darkroast.errors import how_to_install
 from darkroast.formats.annotations.objects import Objects
 from darkroast.inference.task import Size
 from darkroast.training.detection_ap import AveragePrecision
@@ -96,7 +97,7 @@ class DetectorValidation(Validation):
         self._classes = max(head.classes for head in self.net.detectors.values())
         self._coco = coco and coco_is_installed()
         if coco and not self._coco:
-            notices.inform("COCO's metrics are left out: they need darkroast's 'coco' extra")
+            notices.inform(f"COCO's metrics are left out; for them, {how_to_install('coco')}")
 
     def measure(self, batches: Iterable[Batch]) -> Scores:
         precision, coco = AveragePrecision(self._classes, self.overlap), CocoMetrics(self._classes)

@@ -62,7 +62,7 @@ def _merge(
 
 
 def _like(default: Any, value: Any) -> Any:
-    """Return the value as the default's kind, or None. A number is negative only if the default is."""
+    """Return the value as the default's kind, or None. Only a negative default allows another."""
     if isinstance(default, list):
         while isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
             value = value[0]
