@@ -1,6 +1,6 @@
 """Train three published detector nets, unedited, on a few images.
 
-    python benchmarks/detector_training.py CORPUS BCCD.data [--steps 60] [--device cpu]
+    python benchmarks/detector_training.py CORPUS BCCD.data [--steps 40] [--device cpu]
 
 For each it prints the fall of the loss, and the share of a step that targets, proposals and
 losses take: each layer is timed alone, forward and backward, on a real batch. CORPUS holds the
@@ -114,7 +114,7 @@ def main() -> None:
     )
     parser.add_argument("corpus", type=Path)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
     print(f"| Net | First loss | After {given.steps} steps | Targets, proposals and losses |")

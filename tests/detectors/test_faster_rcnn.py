@@ -159,6 +159,7 @@ def test_without_data_the_option_is_named(trained):
         ("TEST: { SVM: True }", "TEST.SVM can only be False"),
         ("TRAIN: { RPN_POSITIVE_WEIGHT: 1 }", "not below 1"),
         ("TRAIN: [", "is not YAML"),
+        pytest.param("TRAIN: " + "[" * 2000, "brackets are nested over", id="nested"),
         ("PIXEL_MEANS: !!python/object/apply:os.getcwd []", "is not YAML"),
     ],
 )

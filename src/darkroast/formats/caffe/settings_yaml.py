@@ -13,6 +13,13 @@ from darkroast.errors import FormatError, nearest
 class PlainLoader(yaml.SafeLoader):
     """Plain data, and the one Python tag that py-faster-rcnn's files use."""
 
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        """Scanning takes time in the square of the depth."""
+        if self.flow_level >= limits.DEFINITION_NESTING:
+            problem = f"brackets are nested over {limits.DEFINITION_NESTING} deep"
+            raise yaml.scanner.ScannerError(problem=problem, problem_mark=self.get_mark())
+        super().fetch_flow_collection_start(token)
+
 
 def _as_list(loader: PlainLoader, node: Any) -> list[Any]:
     return loader.construct_sequence(node)
