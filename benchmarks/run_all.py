@@ -44,8 +44,8 @@ def arguments_by_script(given: argparse.Namespace) -> dict[str, list[object]]:
 
 def with_table(page: str, name: str, table: str) -> str:
     between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    page, found = re.subn(between, lambda _: f"\n{table.strip()}\n\n", page)
-    if found != 1:
+    page, found = re.subn(between, lambda _: f"\n{table.strip()}\n\n", page, count=1)
+    if not found:
         sys.exit(f"{PAGE} has no place for {name}")
     return page
 

@@ -30,7 +30,7 @@ def pays(count: int, channels: int, outputs: int, window: Window) -> bool:
         return False
     tiles = count * _tiles_in_image(window)
     plain = count * window.rows * window.columns * size**2 / 16
-    transforms, weights = 40 * (1 / channels + 1 / outputs), 100
+    transforms, weights = 60 * (1 / channels + 1 / outputs), 100
     return min(channels, outputs) >= 16 and tiles * (_PLANES / 16 + transforms) + weights < plain
 
 
