@@ -19,6 +19,7 @@ from darkroast.export.writing import onnx_bytes
 from darkroast.graph.devices import faithful_arithmetic
 from darkroast.graph.layer import Shape
 from darkroast.graph.network import Network
+from darkroast.ops import native
 
 Feed = Mapping[str, NDArray[Any]]
 
@@ -47,7 +48,8 @@ class Checker:
 
     @torch.no_grad()
     def largest_difference(self, feed: Feed, tolerance: float) -> float:
-        with faithful_arithmetic(self._network.device):
+        # One pass does not repay building the kernels, which would delay the first prediction.
+        with faithful_arithmetic(self._network.device), native.disabled():
             return self._compare(feed, tolerance)
 
     def _compare(self, feed: Feed, tolerance: float) -> float:

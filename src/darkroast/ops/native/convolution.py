@@ -9,7 +9,7 @@ from torch import Tensor
 
 from darkroast.ops.native import product, winograd
 from darkroast.ops.native.backward import Gradients, needs_torch, save
-from darkroast.ops.native.channels import rectify_backward
+from darkroast.ops.native.channels import moments, rectify_backward
 from darkroast.ops.native.library import LANES, MOST_CHANNELS, VECTOR_UNIT, Window, new_images
 
 _LEAST_PRODUCTS = 2**21  # under this, the calls cost more than they save
@@ -82,7 +82,7 @@ class Convolution(torch.autograd.Function):
         if y is not None:
             dy, dbias = rectify_backward(y, slope, dy)
         elif wants_bias:
-            dbias = dy.sum((0, 2, 3))
+            dbias = moments(dy)[0] * (dy.numel() // len(weight))  # torch's sum is slow here
         if wants_weight:
             dweight = new_images(*weight.shape)
             for x_part, dy_part, out in _split(groups, x, dy, dweight):

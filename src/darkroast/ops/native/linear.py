@@ -9,7 +9,7 @@ from darkroast.ops.native.backward import Gradients, needs_torch, save
 from darkroast.ops.native.product import multiply, with_unit_stride
 
 _FEW_ROWS = 64  # up to here, reading the weights is most of the cost
-_LEAST_WEIGHTS = 2**20
+_LEAST_WEIGHTS = 2**18
 
 
 def suits(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
