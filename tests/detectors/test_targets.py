@@ -98,23 +98,24 @@ def test_proposal_targets_follow_py_faster_rcnn(device):
     np.testing.assert_array_equal(inside, outside)
 
 
-def test_the_originals_weight_of_minus_one_weighs_every_sampled_anchor_alike(device, tmp_path):
-    data = write_scenes(tmp_path, 0, settings="TRAIN: { RPN_POSITIVE_WEIGHT: -1.0 }")
+def labels_and_outside_weights(positive_weight, device, folder):
+    settings = f"TRAIN: {{ RPN_POSITIVE_WEIGHT: {positive_weight} }}"
+    data = write_scenes(folder, 0, settings=settings)
     labels, _, _, outside = run_stand_in(
         "anchor_target_layer", "AnchorTargetLayer", "scales: [8]", 4, device, data,
         scores=np.zeros((1, 6, 20, 24)), truths=TRUTHS, info=[[320, 384, 1]],
     )  # fmt: skip
-    sampled = labels.reshape(3, 20, 24) >= 0
+    return labels.reshape(3, 20, 24), outside
+
+
+def test_the_originals_weight_of_minus_one_weighs_every_sampled_anchor_alike(device, tmp_path):
+    labels, outside = labels_and_outside_weights(-1.0, device, tmp_path)
+    sampled = labels >= 0
     np.testing.assert_allclose(outside[0, ::4], sampled / sampled.sum(), rtol=1e-6)
 
 
 def test_a_positive_weight_is_the_positives_share_of_the_outside_weights(device, tmp_path):
-    data = write_scenes(tmp_path, 0, settings="TRAIN: { RPN_POSITIVE_WEIGHT: 0.75 }")
-    labels, _, _, outside = run_stand_in(
-        "anchor_target_layer", "AnchorTargetLayer", "scales: [8]", 4, device, data,
-        scores=np.zeros((1, 6, 20, 24)), truths=TRUTHS, info=[[320, 384, 1]],
-    )  # fmt: skip
-    labels = labels.reshape(3, 20, 24)
+    labels, outside = labels_and_outside_weights(0.75, device, tmp_path)
     for label, share in ((1, 0.75), (0, 0.25), (-1, 0)):
         own = labels == label
         np.testing.assert_allclose(outside[0, ::4][own], share / own.sum(), rtol=1e-6)
